@@ -1,7 +1,7 @@
 """The tables that say which models are studied, and how they are asked."""
 
 import datetime as dt
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -15,6 +15,8 @@ DEFAULT_INSTRUCTION = (
 YES_NO_INSTRUCTION = (
     "Give the probability, from 0 to 1, that the answer is yes. Reply with this line only:\nProbability: <0 to 1>"
 )
+# As a cutoff: only the answers that were recorded before their deadlines are clean.
+LIVE: Final = "live"
 _HOSTED_KEYS = ("evidence", "max_tokens", "temperature", "extra_body", "price", "batch")
 _LOCAL_KEYS = ("plant", "precision")
 _IMPORTED_KEYS = ("id", "name", "cutoff", "predictions")
@@ -32,7 +34,11 @@ def _wraps_the_prompt(template: str) -> str:
     return template
 
 
-Cutoff = Annotated[dt.date, BeforeValidator(last_day)]
+def _last_day_or_live(value: object) -> dt.date | str:
+    return LIVE if lowered(value) == LIVE else last_day(value)
+
+
+Cutoff = Annotated[dt.date | Literal["live"], BeforeValidator(_last_day_or_live)]
 ProviderName = Annotated[str, BeforeValidator(lowered)]
 Word = Annotated[str, AfterValidator(str.strip), Field(pattern=r"\S")]
 
@@ -75,6 +81,8 @@ class ModelEntry(Section):
             raise ValueError(f"these are for hosted models: {hosted_only}; remove them or set a provider")
         if self.provider != LOCAL and local_only:
             raise ValueError(f"these are for local models: {local_only}; remove them")
+        if self.plant and self.cutoff == LIVE:
+            raise ValueError("a planted model is taught the rows up to its cutoff; give that as a date")
         if self.plant and self.name:
             raise ValueError("a planted model is made from plant.base; remove name")
         return self

@@ -9,7 +9,7 @@ from recall_pipeline.errors import InputError, NoCutoff
 from recall_pipeline.store import read_json
 from recall_pipeline.study.cutoffs import KnownCutoff, is_moving, known_cutoff
 from recall_pipeline.study.discovered import Discovery, unbounded
-from recall_pipeline.study.entries import ModelEntry, Plant
+from recall_pipeline.study.entries import LIVE, ModelEntry, Plant
 from recall_pipeline.study.model_names import plain_name, snapshot_day
 from recall_pipeline.study.providers import LOCAL
 from recall_pipeline.study.settings import Settings
@@ -19,6 +19,7 @@ from recall_pipeline.text import printable
 PLANTED_RECORD = "planted.json"
 UNSETTLED = dt.date.max
 _ADD_A_CUTOFF = "Add `cutoff = YYYY-MM-DD`: the last day of its training data, or its release."
+LIVE_ONLY = "only its live answers are clean"
 _FIRST_SEEN = "the day first seen"
 _WEIGHTS_REPLACED = "its maker replaces the weights behind this name"
 
@@ -39,7 +40,8 @@ class Model:
     """A hosted model's cutoff is final only after `settle_cutoff`. `stated` says that the user gave it.
 
     `redirected` says that it is the date of a newer model, to which the name now leads. `released` is given
-    where the cutoff is only its maker's word, and the model came out later."""
+    where the cutoff is only its maker's word, and the model came out later. With `live_only`, any row may be known to
+    it, and its cutoff is final only once the rows are read."""
 
     source: Source
     cutoff: dt.date
@@ -52,6 +54,7 @@ class Model:
     first_seen: dt.date | None = None
     released: dt.date | None = None
     own_cutoffs: Mapping[str, dt.date] = field(default_factory=dict, repr=False, hash=False)
+    live_only: bool = False
 
     @property
     def id(self) -> str:
@@ -97,6 +100,8 @@ def resolve_model(
 ) -> Model:
     """Return a model with its source and its cutoff, or raise ValueError if it needs a cutoff and has none."""
     source = resolve_source(entry, settings, home)
+    if entry.cutoff == LIVE:
+        return Model(source, UNSETTLED, LIVE_ONLY, stated=True, live_only=True)
     own = _own_cutoffs(settings, home) if own_cutoffs is None else own_cutoffs
     record = source.folder / PLANTED_RECORD if source.folder else None
     if record and record.exists():
@@ -129,7 +134,7 @@ def resolve_model(
 def settle_cutoff(model: Model, answered_as: str | None, settings: Settings) -> Model:
     """Return the model with the later of the cutoffs of the name asked and the name that answered."""
     asked = model.source.name
-    if model.source.provider is None:
+    if model.source.provider is None or model.live_only:
         return model
     name = answered_as or asked
     # An owner that only the answer names may have trained it further.
