@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from recall_pipeline.report.templates import render
-from recall_pipeline.results.exhibits import Chart, Scale
+from recall_pipeline.results.chart import Chart, Scale
 
 _EPOCH = dt.date(1970, 1, 1)
 _MOST_TICKS = 5

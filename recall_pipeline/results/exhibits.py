@@ -1,9 +1,8 @@
 """The numbers behind the report's charts and quoted rows."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -11,34 +10,13 @@ import pandas as pd
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.mia.audit_result import Audit
 from recall_pipeline.ranking.ranking_entry import RankingEntry
+from recall_pipeline.results.chart import Chart, Line
+from recall_pipeline.results.types import Result
 from recall_pipeline.stats.timeline import ALWAYS
+from recall_pipeline.study.study import Study
 
-Scale = Literal["date", "number", "share", "growth"]
 ROWS_SHOWN, CHARACTERS_SHOWN = 5, 1500
 _MOST_POINTS, _MOST_PERIODS, _ROWS_PER_PERIOD = 400, 8, 20
-
-
-@dataclass(frozen=True)
-class Line:
-    """Dates are days since 1970."""
-
-    label: str
-    xs: list[float]
-    ys: list[float]
-    colour: int = 0
-    dashed: bool = False
-
-
-@dataclass(frozen=True)
-class Chart:
-    """`cutoffs` holds, for each colour that has one, a date to mark."""
-
-    title: str
-    caption: str
-    x: Scale
-    y: Scale
-    lines: list[Line]
-    cutoffs: list[tuple[int, dt.date]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -147,3 +125,9 @@ def details(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date, audit: A
         for n in likeliest
     ]
     return Details(charts, suspects)
+
+
+def gather_exhibits(
+    study: Study, rows: pd.DataFrame, result: Result, entries: Mapping[str, RankingEntry], details: dict[str, Details]
+) -> Exhibits:
+    return Exhibits(equity_chart([entries[line.model] for line in result.scored]), details)

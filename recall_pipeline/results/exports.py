@@ -1,47 +1,15 @@
-"""summary.csv and records.parquet."""
+"""summary.csv."""
 
 import csv
 import io
-from collections.abc import Iterable
 from dataclasses import astuple
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from recall_pipeline.mia.calibrator import discounted
-from recall_pipeline.mia.features import FEATURES
 from recall_pipeline.ranking.board import Scores
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
-from recall_pipeline.store import replacing
-
-RECORDS = pa.schema(
-    {
-        "model": pa.string(),
-        "row_id": pa.string(),
-        "date": pa.date32(),
-        "target_direction": pa.int8(),
-        "direction": pa.int8(),
-        "raw_confidence": pa.float64(),
-        "evidence": pa.string(),
-        **{prefix + name: pa.float64() for prefix in ("", "z_") for name in FEATURES},
-        "p_memorized": pa.float64(),
-        "penalized_confidence": pa.float64(),
-        "exposed": pa.bool_(),
-        "planted": pa.bool_(),
-        "recalled": pa.int8(),
-        "reply": pa.string(),
-        "problem": pa.string(),
-        "subject": pa.string(),
-        **dict.fromkeys(("return", "signal", "masked_signal"), pa.float64()),
-        **dict.fromkeys(("entry_time", "exit_time"), pa.timestamp("s")),
-    }
-)
-_RECORDS_AT_ONCE = 250_000
 
 
 def _ends(name: str, interval: Interval | None) -> dict[str, float | None]:
@@ -111,34 +79,3 @@ def summary_csv(result: Result) -> str:
         writer = quoted if ";" in model.model else plain
         writer.writerow(map(_cell, _line(model, result.trial).values()))
     return text.getvalue()
-
-
-def _published(model: ModelResult, own: pd.DataFrame, rows: pd.DataFrame) -> pa.Table:
-    assert model.assessment and model.memory
-    columns = {name: own[name] for name in own} | {
-        **{name: rows[name] for name in ("target_direction", "subject", "return", "entry_time", "exit_time")},
-        "date": rows["date"].to_numpy("datetime64[D]"),
-        "model": pa.repeat(model.model, len(own)),
-        "evidence": pa.repeat(model.assessment.abilities.evidence, len(own)),
-        "exposed": rows["date"] <= np.datetime64(model.memory.cutoff),
-        "problem": own["problem"].where(own["asked"], "no forecast was asked for"),
-    }
-    if model.assessment.trusted:
-        columns["penalized_confidence"] = discounted(own["raw_confidence"], own["p_memorized"])
-    arrays = [
-        pa.array(columns[name], from_pandas=True) if name in columns else pa.nulls(len(own)) for name in RECORDS.names
-    ]
-    kept = own["asked"] | own["masked_asked"] | own["recalled"].notna()
-    return pa.table(arrays, RECORDS.names).cast(RECORDS).filter(pa.array(kept))
-
-
-def write_records(path: Path, rows: pd.DataFrame, records: Iterable[tuple[ModelResult, pd.DataFrame]]) -> Path:
-    """A model at a time, so that memory doesn't grow with their number."""
-    repeating = ["model", "date", "evidence", "reply", "problem", "subject", "target_direction", "direction"]
-    repeating += ["entry_time", "exit_time"]
-    with replacing(path) as scratch, pq.ParquetWriter(scratch, RECORDS, use_dictionary=repeating) as writer:
-        for model, own in records:
-            for first in range(0, len(rows), _RECORDS_AT_ONCE):
-                some = slice(first, first + _RECORDS_AT_ONCE)
-                writer.write_table(_published(model, own.iloc[some], rows.iloc[some]))
-    return path

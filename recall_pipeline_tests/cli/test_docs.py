@@ -8,7 +8,8 @@ import tomllib
 import pytest
 
 from recall_pipeline.report.warnings import WARNINGS
-from recall_pipeline.results.exports import RECORDS, SUMMARY_COLUMNS
+from recall_pipeline.results.exports import SUMMARY_COLUMNS
+from recall_pipeline.results.records import RECORDS
 from recall_pipeline.store import Store
 from recall_pipeline.study import entries
 from recall_pipeline.study.models import resolve_models

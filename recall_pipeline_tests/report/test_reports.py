@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 from recall_pipeline.report import charts, markdown, terminal
-from recall_pipeline.results.exhibits import Chart, Line
+from recall_pipeline.results.chart import Chart, Line
 from recall_pipeline.store import folder_name
 from recall_pipeline_tests.stand_in import Pretender, StandIn, coin
 from recall_pipeline_tests.studies import made_up_rows

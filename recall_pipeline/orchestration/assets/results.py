@@ -26,9 +26,10 @@ from recall_pipeline.report import charts, markdown, outdated, overview, page
 from recall_pipeline.report.recommendation import verdict
 from recall_pipeline.results import migrations, standings
 from recall_pipeline.results.assessment import forecaster_of
-from recall_pipeline.results.exhibits import Details, Exhibits, equity_chart
-from recall_pipeline.results.exports import summary, summary_csv, write_records
+from recall_pipeline.results.exhibits import Details, Exhibits, gather_exhibits
+from recall_pipeline.results.exports import summary, summary_csv
 from recall_pipeline.results.manifest import build_manifest
+from recall_pipeline.results.records import write_records
 from recall_pipeline.results.types import Assessment, ModelResult, Result
 from recall_pipeline.rows.inputs import RowNotes, require_what_is_ranked_by
 from recall_pipeline.stamps import Check, Stored
@@ -103,7 +104,7 @@ def _rank(
         advice=evaluation_rows.value(RowNotes, "rows.json").advice,
     )
     details = {model_id: stored.value(Details, "details.json") for model_id, stored in done.items()}
-    return result, Exhibits(equity_chart([entries[line.model] for line in result.scored]), details)
+    return result, gather_exhibits(study, rows, result, entries, details)
 
 
 def _keeps_last_report(context: AssetContext, result: Result) -> bool:
