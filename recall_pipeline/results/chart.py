@@ -4,23 +4,36 @@ import datetime as dt
 from dataclasses import dataclass, field
 from typing import Literal
 
-Scale = Literal["date", "number", "share", "growth"]
+# A "share" lies between 0 and 1, and a "percent" is any fraction, such as a return. Both are labelled in percent.
+Scale = Literal["date", "number", "share", "percent", "growth", "category"]
+Style = Literal["line", "points", "bars"]
+GREY = -1
 
 
 @dataclass(frozen=True)
 class Line:
-    """Dates are days since 1970."""
+    """One series. Dates are days since 1970, and categories are positions in the chart's `categories`.
+
+    `lows` and `highs` are the ends of each value's interval. They are drawn as a band around a line, and as an
+    error bar on a point or a bar. A series with an empty label is left out of the legend.
+    """
 
     label: str
     xs: list[float]
     ys: list[float]
     colour: int = 0
     dashed: bool = False
+    style: Style = "line"
+    lows: list[float] = field(default_factory=list)
+    highs: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Chart:
-    """`cutoffs` holds, for each colour that has one, a date to mark."""
+    """`cutoffs` holds, for each colour that has one, a date to mark.
+
+    `level` is a value of y to draw a reference line at, such as 0, and `diagonal` draws the line y = x.
+    """
 
     title: str
     caption: str
@@ -28,3 +41,8 @@ class Chart:
     y: Scale
     lines: list[Line]
     cutoffs: list[tuple[int, dt.date]] = field(default_factory=list)
+    categories: list[str] = field(default_factory=list)
+    level: float | None = None
+    diagonal: bool = False
+    x_label: str = ""
+    y_label: str = ""
