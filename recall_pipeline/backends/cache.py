@@ -54,8 +54,17 @@ class ReplyCache:
         self._compress = zstandard.ZstdCompressor(write_checksum=True).compress
         self._decompress = zstandard.ZstdDecompressor().decompress
 
-    def fetch_lock(self, cancelled: Callable[[], bool] = lambda: False) -> AbstractContextManager[None]:
-        """Return the lock to hold while calling the model, so that a second run doesn't pay for the same replies."""
+    def fetch_lock(
+        self, cancelled: Callable[[], bool] = lambda: False, urgent: bool = False
+    ) -> AbstractContextManager[None]:
+        """Return the lock to hold while calling the model, so that a second run doesn't pay for the same replies.
+
+        Urgent work has a lock of its own, since a run may hold the other for a day. It also skips the check of the
+        whole file, which only protects old replies from being bought again.
+        """
+        if urgent:
+            lock = file_lock(self.path.with_name(f"{self.path.name}.urgent-lock"))
+            return Waiter(cancelled).holding(lock, f"another forecast, which is adding replies to {self.path}")
         if not self._is_verified:
             self._database.verify()
             self._is_verified = True

@@ -106,6 +106,9 @@ class Backend(ABC):
     prompt_template: str | None = None
     # True if the model writes replies, which may be unreadable. False if its answers come from its probabilities.
     replies_in_text: bool = False
+    # Set before first use where a few new answers are due by a deadline. They then wait for no batch, no study's run
+    # and no pass over the whole cache.
+    urgent: bool = False
     # Polled during long work, since a run may be cancelled without a signal to this process.
     cancelled: Callable[[], bool] = staticmethod(lambda: False)
 

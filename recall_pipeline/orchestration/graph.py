@@ -70,10 +70,14 @@ class AssetContext:
         """Return the path of a file in the model's folder, or in the shared one if there is no model."""
         return self.store.folder(self.model_id) / name
 
-    def backend(self, source: Source) -> Backend:
-        """Open a backend that draws on this run's budgets, and stops when the run is cancelled."""
+    def backend(self, source: Source, urgent: bool = False) -> Backend:
+        """Open a backend that draws on this run's budgets, and stops when the run is cancelled.
+
+        An `urgent` one sends its requests directly, and doesn't wait for a run that is asking the same model.
+        """
         backend = open_backend(source, self.store.cache, self.limits, self.store.spending(self.budget_id))
         backend.cancelled = self.cancelled
+        backend.urgent = urgent
         return backend
 
 

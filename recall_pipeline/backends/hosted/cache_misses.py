@@ -27,7 +27,7 @@ def ran_out_while_reasoning(completion: Completion) -> bool:
     return completion.reasons or not completion.content.strip() or is_still_reasoning(completion.content)
 
 
-def _describe(reply: Reply) -> tuple[str, bytes | None]:
+def _describe(reply: Reply, with_digest: bool = True) -> tuple[str, bytes | None]:
     """Return the note and the digest that the cache's index keeps for a reply."""
     if reply.status != 200:
         return f"{reply.status} ", None
@@ -36,7 +36,7 @@ def _describe(reply: Reply) -> tuple[str, bytes | None]:
     if status != 200:
         return f"{status} ", None
     kind = _OUT_OF_TOKENS if ran_out_while_reasoning(completion) else _COMPLETE
-    return f"{kind} {completion.model or ''}", digest_of(completion)
+    return f"{kind} {completion.model or ''}", digest_of(completion) if with_digest else None
 
 
 @dataclass
@@ -63,17 +63,33 @@ class CacheMisses:
 
 
 class _MissFinder:
-    """Sorts calls into `misses` by the notes in the cache's index."""
+    """Sorts calls into `misses` by their replies' notes, which come from the cache's index or from the replies."""
 
-    def __init__(self, cache: ReplyCache, expected_model: str, waiter: Waiter) -> None:
+    def __init__(self, cache: ReplyCache, expected_model: str, waiter: Waiter, use_index: bool) -> None:
         self._cache = cache
         self._expected_model = expected_model
-        self._usual_note, self._notes = cache.index(_describe, lambda note: note.startswith(_COMPLETE), waiter)
+        self._use_index = use_index
+        self._usual_note = ""
+        self._notes: dict[bytes, str] = {}
+        if use_index:
+            self._usual_note, self._notes = cache.index(_describe, lambda note: note.startswith(_COMPLETE), waiter)
         self.misses = CacheMisses()
+
+    def _look_up(self, keys: list[bytes]) -> set[bytes]:
+        """Make sure that the notes cover these keys, and return those that have no stored reply."""
+        if self._use_index:
+            return self._cache.absent(keys)
+        absent = set()
+        for key, reply in zip(keys, self._cache.replies(keys), strict=True):
+            if reply is None:
+                absent.add(key)
+            else:
+                self._notes[key], _ = _describe(reply, with_digest=False)
+        return absent
 
     def add(self, request: RequestTemplate, prompts: dict[bytes, str], answered: Answered, unasked: list[Call]) -> None:
         """Add the misses among these prompts, which are given by key. Those with no reply go to `unasked`."""
-        absent = self._cache.absent(prompts)
+        absent = self._look_up(list(prompts))
         out_of_tokens = []
         for key in self._keys_to_inspect(prompts, absent):
             call = Call(request, key, prompts[key])
@@ -117,9 +133,13 @@ def find_cache_misses(
     expected_model: str,
     wanted: Iterable[tuple[RequestTemplate, Iterable[str], Answered]],
     waiter: Waiter,
+    use_index: bool = True,
 ) -> CacheMisses:
-    """Return the wanted calls that have no usable reply from `expected_model` in the cache."""
-    finder = _MissFinder(cache, expected_model, waiter)
+    """Return the wanted calls that have no usable reply from `expected_model` in the cache.
+
+    Without `use_index`, each wanted reply is decoded, and the time doesn't depend on what else the cache holds.
+    """
+    finder = _MissFinder(cache, expected_model, waiter, use_index)
     # Two asks may share a request, and a prompt too.
     by_request: dict[RequestTemplate, tuple[dict[bytes, str], Answered]] = {}
     for request, prompts, answered in wanted:

@@ -1,6 +1,7 @@
 """A model behind an OpenAI-compatible server."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import repeat
@@ -54,9 +55,20 @@ class HostedModel(Backend):
         waiter = Waiter(lambda: self.cancelled())
         return Client(self._source.provider_name, self._provider, self._limits, self._billing, waiter)
 
+    def _fetch_lock(self) -> AbstractContextManager[None]:
+        return self.cache.fetch_lock(self.cancelled, self.urgent)
+
+    @property
+    def _uses_batches(self) -> bool:
+        return self._source.batch and not self.urgent
+
+    def _in_pending_batches(self) -> set[bytes]:
+        """Return the keys of the requests that are paid for, and worth waiting for."""
+        return set() if self.urgent else submitted_keys(self.cache)
+
     @cached_property
     def probe_result(self) -> ProbeResult:
-        probe_result = Probe(self._source, self._connect(), self.cache, self._parser, self.cancelled).run()
+        probe_result = Probe(self._source, self._connect(), self.cache, self._parser, self._fetch_lock).run()
         self._billing.note_probe(
             probe_result.expected_model, probe_result.control(CHAT).body, decode_completion(probe_result.reply.body)
         )
@@ -86,12 +98,13 @@ class HostedModel(Backend):
             return lambda completion: self._parsers[form](completion.content, completion.cut_off).direction is not None
 
         wanted = [(one, ask.prompts, answered(ask.form)) for ask in asks for one in self._requests(ask) if one]
-        return find_cache_misses(self.cache, self.probe_result.expected_model, wanted, Waiter(self.cancelled))
+        expected_model = self.probe_result.expected_model
+        return find_cache_misses(self.cache, expected_model, wanted, Waiter(self.cancelled), use_index=not self.urgent)
 
     def _quote(self, calls: Sequence[Call]) -> Quote:
-        paid_for = submitted_keys(self.cache)
+        paid_for = self._in_pending_batches()
         unpaid = [call for call in calls if call.key not in paid_for]
-        batch = self._source.batch
+        batch = self._uses_batches
         return self._estimator.quote(unpaid, batch, *self._prompt_cache.expected_tokens(unpaid, batch))
 
     def quote(self, asks: Sequence[Ask]) -> Quote:
@@ -109,7 +122,7 @@ class HostedModel(Backend):
         if not missing:
             return
         asks = [replace(ask, prompts=[prompt for prompt in ask.prompts if prompt in missing]) for ask in asks]
-        with self.cache.fetch_lock(self.cancelled):
+        with self._fetch_lock():
             try:
                 self._fetch(asks)
             finally:
@@ -125,8 +138,8 @@ class HostedModel(Backend):
         tried: set[bytes] = set()
         while higher_limit := [call for call in self._cache_misses(asks).higher_limit if call.key not in tried]:
             tried.update(call.key for call in higher_limit)
-            paid_for = submitted_keys(self.cache)
-            if has_new_calls or self._source.batch or any(call.key in paid_for for call in higher_limit):
+            paid_for = self._in_pending_batches()
+            if has_new_calls or self._uses_batches or any(call.key in paid_for for call in higher_limit):
                 self._send(higher_limit)
             else:  # A finished study must run again even if the server is down.
                 self._sender(self._connect()).ask_again(higher_limit)
@@ -139,12 +152,12 @@ class HostedModel(Backend):
         client = self._connect()
         self._budget.require(quote.calls, quote.usd)
         # A batch that was submitted is collected, even if the study has since given batches up.
-        paid_for = submitted_keys(self.cache)
+        paid_for = self._in_pending_batches()
         unpaid = [call for call in calls if call.key not in paid_for]
         self._prompt_cache.try_marks(unpaid, self.probe_result.control(CHAT), client)
         calls = self._prompt_cache.arranged(calls)
-        batched = [call for call in calls if self._source.batch or call.key in paid_for]
-        direct = [] if self._source.batch else [call for call in calls if call.key not in paid_for]
+        batched = [call for call in calls if self._uses_batches or call.key in paid_for]
+        direct = [] if self._uses_batches else [call for call in calls if call.key not in paid_for]
         if batched:
             batch_sender = BatchSender(
                 self._source, self.probe_result.expected_model, client, self.cache, self._estimator, self._billing

@@ -4,7 +4,7 @@ A server may accept a parameter and ignore it, so the probe checks the content o
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -70,7 +70,12 @@ class Probe:
     """Chooses a model's request parameters. They are in its cache keys, so one cache must always give one choice."""
 
     def __init__(
-        self, source: Source, client: Client, cache: ReplyCache, parser: DirectionParser, cancelled: Callable[[], bool]
+        self,
+        source: Source,
+        client: Client,
+        cache: ReplyCache,
+        parser: DirectionParser,
+        fetch_lock: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self._source = source
         self._client = client
@@ -79,7 +84,7 @@ class Probe:
         self._question = YES_NO_QUESTION if source.answers.instruction == YES_NO_INSTRUCTION else QUESTION
         self._refusals: list[tuple[bytes, Reply]] = []
         self._expected_model: str | None = None
-        self._cancelled = cancelled
+        self._fetch_lock = fetch_lock
         self._held = ExitStack()
         self._holds_lock = False
         self._has_new_reply = False
@@ -119,7 +124,7 @@ class Probe:
         if stored and not self._needs_asking_again(request, stored):
             return stored
         if not self._holds_lock:
-            self._held.enter_context(self._cache.fetch_lock(self._cancelled))
+            self._held.enter_context(self._fetch_lock())
             self._holds_lock = True
             return self._ask(request, prompt)
         try:

@@ -122,7 +122,9 @@ class LocalModel(Backend):
     @contextmanager
     def _pending_work(self, asks: Sequence[Ask]) -> Iterator[list[tuple["Scorer", ScoringRequest, dict[bytes, str]]]]:
         """Lock the cache and yield the work that it lacks. The model is loaded only if there is any."""
-        with self._cache.fetch_lock(self.cancelled):
+        # Until the run settings are stored, two processes at once might choose different ones.
+        urgent = self.urgent and stored_run_settings(self._cache) is not None
+        with self._cache.fetch_lock(self.cancelled, urgent):
             if not (work := self._missing(asks)):
                 yield []
                 return
