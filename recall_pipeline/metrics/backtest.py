@@ -1,6 +1,8 @@
 """One signal's measures over any period."""
 
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,16 @@ from recall_pipeline.stats.timeline import ALWAYS, Period
 
 # Centred quantiles lie between -1/2 and 1/2, so this is their mean size.
 _MEAN_QUANTILE = 0.25
+
+
+class BetTerms(NamedTuple):
+    """`terms` has each bet's term of the IC, or NaN. `wide` marks the bets in cross-sections, and `ranks` has their
+    signals' centred ranks there. `varies` marks the moments whose signals differ."""
+
+    terms: np.ndarray
+    wide: np.ndarray
+    ranks: np.ndarray
+    varies: np.ndarray
 
 
 class Backtest:
@@ -45,7 +57,7 @@ class Backtest:
         return Backtest(self.panel, np.where(rows, self.signal, np.nan), self.asked & rows, self.cost_bps, probability)
 
     @cached_property
-    def _bet_signal(self) -> np.ndarray:
+    def bet_signal(self) -> np.ndarray:
         bet_of_row, answered = self.panel.bet_of_row, ~np.isnan(self.signal)
         if bet_of_row is None:
             return self.signal
@@ -63,7 +75,7 @@ class Backtest:
         bet_of_row = self.panel.bet_of_row
         if bet_of_row is None:
             return bets
-        return self.asked & bets[bet_of_row] & (np.isnan(self.signal) == np.isnan(self._bet_signal)[bet_of_row])
+        return self.asked & bets[bet_of_row] & (np.isnan(self.signal) == np.isnan(self.bet_signal)[bet_of_row])
 
     def _count(self, bets: np.ndarray) -> np.ndarray:
         """How many of these bets each moment has."""
@@ -90,40 +102,42 @@ class Backtest:
         return bool(bets.any() and 2 * np.count_nonzero(bets & self._wide) >= np.count_nonzero(bets))
 
     def _ranked(self, bets: np.ndarray) -> ic.CrossSections:
-        signal = ic.with_picks(self._bets, np.where(bets, self._bet_signal, np.nan), bets)
+        signal = ic.with_picks(self._bets, np.where(bets, self.bet_signal, np.nan), bets)
         return ic.across_subjects(self._bets, signal)
 
     @cached_property
     def _all_ranked(self) -> ic.CrossSections:
         return self._ranked(self._wide)
 
-    def _bet_terms(self, period: Period) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each bet's term of the IC or NaN, the bets in cross-sections, and the moments whose signals differ."""
+    def bet_terms(self, period: Period) -> BetTerms:
         bets, steps = self._in(period), self._timeline.steps
         wide = bets & self._wide
-        terms, varies = np.full(len(bets), np.nan), np.zeros(steps.max() + 1, bool)
+        terms, ranks, varies = np.full(len(bets), np.nan), np.zeros(len(bets)), np.zeros(steps.max() + 1, bool)
         if wide.any():
             # A cutoff can fall between the exits of one moment's bets, which are then ranked again.
             is_whole = not (self._wide & ~bets & (self._count(wide) > 0)[steps]).any()
             wide = wide if is_whole else self._in_cross_sections(bets)
             found = self._all_ranked if is_whole else self._ranked(wide)
-            terms, varies = np.where(wide, found.terms, np.nan), found.varies
+            terms, ranks, varies = np.where(wide, found.terms, np.nan), found.ranks, found.varies
         thin = np.flatnonzero(bets & ~wide)
-        groups, answered = ic.past_groups(self._bets, thin), ~np.isnan(self._bet_signal[thin])
+        groups, answered = ic.past_groups(self._bets, thin), ~np.isnan(self.bet_signal[thin])
         thin = thin[answered]
-        terms[thin] = ic.over_time(self._bet_signal[thin], self._bets.outcomes[thin], groups[answered], steps[thin])
-        return terms, wide, varies
+        terms[thin] = ic.over_time(self.bet_signal[thin], self._bets.outcomes[thin], groups[answered], steps[thin])
+        return BetTerms(terms, wide, ranks, varies)
 
     def ic(self, period: Period) -> ScoreSeries:
         """In a dense panel each cross-section counts once, as in alphalens. Elsewhere each bet counts once."""
         if period not in self._ics:
-            terms, wide, varies = self._bet_terms(period)
-            self._ic_bets[period] = ~np.isnan(terms)
-            if self._bets.is_dense:
-                self._ics[period] = self._by_moment(terms, wide, varies)
-            else:
-                self._ics[period] = ScoreSeries(self._timeline, terms, 1.0)
+            found = self.bet_terms(period)
+            self._ic_bets[period] = ~np.isnan(found.terms)
+            self._ics[period] = self.averaged(found)
         return self._ics[period]
+
+    def averaged(self, found: BetTerms) -> ScoreSeries:
+        """The series of a correlation with these terms, weighted as the IC is."""
+        if self._bets.is_dense:
+            return self._by_moment(found.terms, found.wide, found.varies)
+        return ScoreSeries(self._timeline, found.terms, 1.0)
 
     def _by_moment(self, terms: np.ndarray, wide: np.ndarray, varies: np.ndarray) -> ScoreSeries:
         """A moment with too few bets for a cross-section counts for its share of the usual one."""
@@ -152,7 +166,7 @@ class Backtest:
     def _moment_means(self) -> tuple[np.ndarray, np.ndarray]:
         # Rounded, so that a signal which sums to zero at every moment is seen to be constant.
         means = self._timeline.moment_means
-        return means(self._bet_signal).round(12), means(np.where(self._bet_asked, self._bets.outcomes, np.nan))
+        return means(self.bet_signal).round(12), means(np.where(self._bet_asked, self._bets.outcomes, np.nan))
 
     def timing(self, period: Period) -> ScoreSeries:
         """The IC of each moment's mean signal for its mean outcome."""
@@ -174,7 +188,7 @@ class Backtest:
 
     def weights(self) -> np.ndarray:
         """Each bet's position in its tranche. It depends on no signal that is entered later."""
-        steps, signal = self._timeline.steps, self._bet_signal
+        steps, signal = self._timeline.steps, self.bet_signal
         if not self.is_across_subjects():
             return np.sign(np.nan_to_num(signal)) / np.maximum(self._count(self._bet_asked), 1)[steps]
         weights = portfolio.long_short(self._bets, self._all_ranked.ranks)
@@ -193,24 +207,45 @@ class Backtest:
         traded = self._bets.holdings.traded(weights, held)
         return weights * np.nan_to_num(self._bets.returns), traded, portfolio.capital_shares(self._timeline, held)
 
-    def _priced(self, period: Period) -> np.ndarray:
+    def priced(self, period: Period) -> np.ndarray:
+        """The bets that the portfolio is computed from."""
         return self._in(period) & self._timeline.dated & ~np.isnan(self._bets.returns)
 
     def traded_rows(self, period: Period) -> np.ndarray:
         """The rows that the portfolio is computed from."""
-        return self._as_rows(self._priced(period))
+        return self._as_rows(self.priced(period))
 
     def track(self, period: Period) -> portfolio.Track:
         if period not in self._tracks:
-            timeline, bets, (profits, traded, shares) = self._timeline, self._priced(period), self._trading
+            timeline, bets, (profits, traded, shares) = self._timeline, self.priced(period), self._trading
             gross = np.bincount(timeline.steps, np.where(bets, profits, 0))
             returns = np.where(self._count(bets) > 0, gross - traded * self.cost_bps / 1e4, np.nan)
             moments = timeline.by_moment
             self._tracks[period] = portfolio.Track(moments, returns, shares, traded, self._bets.holdings.own_overlap)
         return self._tracks[period]
 
+    def gross_track(self, period: Period) -> portfolio.Track:
+        """The same before costs."""
+        track = self.track(period)
+        return replace(track, returns=track.returns + track.traded * self.cost_bps / 1e4)
+
     def sharpe(self, period: Period) -> ScoreSeries:
         return self.track(period).sharpe
 
     def performance(self, period: Period) -> portfolio.Performance | None:
-        return self.track(period).performance() if self.panel.has_returns else None
+        found = self.track(period).performance() if self.panel.has_returns else None
+        if found is None or self.is_across_subjects():
+            return found
+        return replace(found, buy_and_hold=self._buy_and_hold(period))
+
+    @cached_property
+    def _always_long(self) -> "Backtest":
+        return Backtest(self.panel, np.where(self.asked, 1.0, np.nan), self.asked, self.cost_bps)
+
+    def _buy_and_hold(self, period: Period) -> portfolio.BuyAndHold:
+        held, limits = self._always_long.sharpe(period), (-portfolio.MAX_SHARPE, portfolio.MAX_SHARPE)
+        return portfolio.BuyAndHold(
+            sharpe=held.estimate.interval(*limits),
+            lead=(self.sharpe(period) - held).interval(*limits),
+            long_share=float((self.bet_signal[self.priced(period)] > 0).mean()),
+        )

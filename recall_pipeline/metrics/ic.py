@@ -68,15 +68,20 @@ def over_time(signal: np.ndarray, outcomes: np.ndarray, groups: np.ndarray, step
     """
     if not len(signal):
         return np.zeros(0)
+    return terms_over_time(quantiles_so_far(signal, groups, steps), quantiles(outcomes, groups), groups, steps)
+
+
+def terms_over_time(ranks: np.ndarray, outcome_ranks: np.ndarray, groups: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The terms of `over_time`, from signals and outcomes that are already centred ranks."""
     order = np.lexsort((steps, groups))
-    signal, outcomes, groups, steps = signal[order], outcomes[order], groups[order], steps[order]
+    ranks, outcome_ranks, groups, steps = ranks[order], outcome_ranks[order], groups[order], steps[order]
     group_starts, group_ends = runs(groups)
     moment_starts, moment_ends = runs(groups, steps)
     later = group_ends - moment_ends
-    ranks = unit_scale(np.where(later > 0, quantiles_so_far(signal, groups, steps), 0))
+    ranks = unit_scale(np.where(later > 0, ranks, 0))
     # Each outcome is compared with the mean of the later ones. Gathering those parts by outcome leaves terms that
     # don't depend on each other.
     owed = np.concatenate([[0], np.cumsum(ranks / np.maximum(later, 1))])
     terms = np.empty(len(order))
-    terms[order] = (ranks - (owed[moment_starts] - owed[group_starts])) * unit_scale(quantiles(outcomes, groups))
+    terms[order] = (ranks - (owed[moment_starts] - owed[group_starts])) * unit_scale(outcome_ranks)
     return terms

@@ -23,13 +23,29 @@ _USUALLY_OPEN = 0.75
 
 
 @dataclass(frozen=True)
+class BuyAndHold:
+    """The Sharpe ratio of being long on all of a model's rows, at the same costs.
+
+    `lead` is the model's ratio less that one, and `long_share` is the share of its bets on which it is long.
+    """
+
+    sharpe: Interval
+    lead: Interval
+    long_share: float
+
+
+@dataclass(frozen=True)
 class Performance:
-    """`turnover` is what is bought and sold at each rebalancing, as a multiple of the capital that is rebalanced."""
+    """`turnover` is what is bought and sold at each rebalancing, as a multiple of the capital that is rebalanced.
+
+    `buy_and_hold` is given where the position is the signal's sign, and so can be long on balance.
+    """
 
     annual_return: float
     sharpe: Interval
     drawdown: float
     turnover: float
+    buy_and_hold: BuyAndHold | None = None
 
 
 def long_short(panel: Panel, ranks: np.ndarray) -> np.ndarray:
@@ -117,6 +133,14 @@ class Track:
             influence = scores - ratio / 2 * scores**2
             terms[self._tranches] = (ratio + (influence - influence.mean()) / stands_for) * math.sqrt(yearly)
         return ScoreSeries(self.moments, terms, yearly / stands_for)
+
+    @property
+    def annual_return(self) -> ScoreSeries:
+        """The mean profit of a period, times the periods in a year."""
+        if self._periods is None:
+            return ScoreSeries(self.moments, np.full(len(self.returns), np.nan))
+        periods, a_year = self._periods
+        return ScoreSeries(self.moments, self.returns * self.shares * len(self._tranches) / periods * a_year)
 
     @property
     def equity(self) -> np.ndarray:
