@@ -1,0 +1,79 @@
+"""What a signal might only be repeating: the study's factors and groups, and each subject's own past returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from recall_pipeline.metrics.panel import Panel
+from recall_pipeline.metrics.past_returns import past_returns
+from recall_pipeline.rows.numbering import first_rows
+from recall_pipeline.stats.ranks import quantiles
+
+
+@dataclass(frozen=True)
+class Factor:
+    """`values` and `steps` have one value a bet, with NaN for unknown. A past return is named by its span."""
+
+    name: str
+    values: np.ndarray
+    steps: np.ndarray
+    is_past_return: bool = False
+
+    @cached_property
+    def quantiles_by_moment(self) -> np.ndarray:
+        """Centred, with an unknown value in the middle."""
+        known, found = ~np.isnan(self.values), np.zeros(len(self.values), np.float32)
+        found[known] = quantiles(self.values[known], self.steps[known])
+        return found
+
+
+@dataclass(frozen=True)
+class Groups:
+    """`numbers` has each bet's position in `names`. The bets with no group are a group with an empty name."""
+
+    column: str
+    names: list[str]
+    numbers: np.ndarray
+
+
+@dataclass(frozen=True)
+class Exposures:
+    factors: list[Factor]
+    groups: Groups | None = None
+
+    @classmethod
+    def of(cls, panel: Panel, columns: pd.DataFrame | None = None, groups: str | None = None) -> "Exposures":
+        """`columns` has a line for each of the panel's rows. Each column is a factor, but the one named `groups`."""
+        columns = pd.DataFrame() if columns is None else columns
+        steps = panel.bets.timeline.steps
+        factors = [
+            Factor(name, _by_bet(panel, columns[name].to_numpy(float)), steps) for name in columns if name != groups
+        ]
+        factors += [Factor(span, values, steps, True) for span, values in past_returns(panel.bets).items()]
+        if groups is None:
+            return cls(factors)
+        numbers, names = columns[groups].astype("string").fillna("").factorize(sort=True)
+        if panel.bet_of_row is not None:
+            numbers = numbers[first_rows(panel.bet_of_row)]
+        return cls(factors, Groups(groups, list(names), numbers))
+
+    @property
+    def named(self) -> list[str]:
+        """The columns that the study names."""
+        names = [factor.name for factor in self.factors if not factor.is_past_return]
+        return [*names, self.groups.column] if self.groups else names
+
+    @property
+    def has_past_returns(self) -> bool:
+        return any(factor.is_past_return for factor in self.factors)
+
+
+def _by_bet(panel: Panel, values: np.ndarray) -> np.ndarray:
+    """The mean of each bet's rows."""
+    if panel.bet_of_row is None:
+        return values
+    known = ~np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        return np.bincount(panel.bet_of_row, np.where(known, values, 0)) / np.bincount(panel.bet_of_row, known)

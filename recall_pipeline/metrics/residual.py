@@ -1,0 +1,83 @@
+"""The residual IC: the partial rank correlation of signal and outcome, given the factors and the groups.
+
+Both are residualised, and not the signal alone. A factor then leaves a false edge only as far as both fits miss.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+
+from recall_pipeline.metrics.exposures import Exposures
+from recall_pipeline.metrics.ranked_bets import CrossSectionBets, LoneBets, RankedBets
+from recall_pipeline.rows.numbering import group_numbers
+from recall_pipeline.stats.ranks import centred
+from recall_pipeline.stats.score_series import ScoreSeries
+
+# A noisy copy's rank is a curve in its factor's rank, so each factor enters as a polynomial where there are the bets.
+_HIGHEST_DEGREE, _BETS_A_COEFFICIENT = 3, 25
+# A moment gets loadings of its own if it has this many bets for each factor, beyond one for each group.
+_BETS_A_LOADING = 5
+
+
+def _polynomials(factors: list[np.ndarray], bets: int) -> list[np.ndarray]:
+    """Legendre's, which have a mean of 0 on evenly spread ranks."""
+    degree = int(np.clip(bets // (_BETS_A_COEFFICIENT * max(len(factors), 1)), 1, _HIGHEST_DEGREE))
+    return [column for ranks in factors for column in legvander(2 * ranks, degree).T[1:]]
+
+
+def _less_pooled_fit(targets: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
+    """The residuals of each line of `targets` from one least-squares regression on the columns."""
+    if not columns:
+        return targets
+    design = np.array(columns)
+    loadings = np.linalg.lstsq(design @ design.T, design @ targets.T, rcond=1e-12)[0]
+    return targets - loadings.T @ design
+
+
+def _less_fit_by_moment(targets: np.ndarray, columns: list[np.ndarray], steps: np.ndarray) -> np.ndarray:
+    """The same from a regression at each moment, by Gram-Schmidt. A moment whose columns are 0 is left as it is."""
+    remaining = [*columns, *targets]
+    for _ in columns:
+        column = remaining.pop(0)
+        squares = np.bincount(steps, column**2)
+        squares[squares < 1e-10] = np.inf
+        remaining = [other - (np.bincount(steps, other * column) / squares)[steps] * column for other in remaining]
+    return np.array(remaining)
+
+
+def _in_cross_sections(part: CrossSectionBets, exposures: Exposures) -> tuple[np.ndarray, int]:
+    peers = part.peers(exposures.groups.numbers) if exposures.groups else part.steps
+    factors = [part.ranks_of(factor) for factor in exposures.factors]
+    columns = [centred(column, peers) for column in _polynomials(factors, len(peers))]
+    targets = _less_pooled_fit(np.array([centred(part.signal, peers), centred(part.outcomes, peers)]), columns)
+    freedom = np.bincount(part.steps, 1 - 1 / np.bincount(peers)[peers])
+    is_large = (freedom >= _BETS_A_LOADING * len(factors))[part.steps]
+    linear = [np.where(is_large, centred(ranks, peers), 0) for ranks in factors]
+    signal, outcomes = _less_fit_by_moment(targets, linear, part.steps)
+    return part.terms(signal, outcomes), len(columns)
+
+
+def _alone(ranked: RankedBets, part: LoneBets, exposures: Exposures) -> tuple[np.ndarray, int]:
+    if exposures.groups:
+        # A group's mean over the whole period would look ahead, so each bet is ranked within its group instead.
+        part = LoneBets.of(ranked.backtest, part.bets, group_numbers(part.pools, part.peers(exposures.groups.numbers)))
+    columns = _polynomials([part.ranks_of(factor) for factor in exposures.factors], len(part.bets))
+    signal, outcomes = _less_pooled_fit(np.array([part.signal, part.outcomes]), columns)
+    return part.terms(signal, outcomes), len(columns)
+
+
+def residual_ic(ranked: RankedBets, exposures: Exposures) -> ScoreSeries:
+    """The IC of what the exposures leave of the signal, for what they leave of the outcome."""
+    if not exposures.factors and not exposures.groups:
+        return ranked.backtest.ic(ranked.period)
+    terms, coefficients = [], 0
+    for part in ranked.parts:
+        found, fitted = (
+            _alone(ranked, part, exposures) if isinstance(part, LoneBets) else _in_cross_sections(part, exposures)
+        )
+        terms.append((part.bets, found))
+        coefficients += fitted
+    series, bets = ranked.correlation(ranked.scattered(terms)), int(ranked.scored.sum())
+    # Each fitted coefficient uses up one bet.
+    return replace(series, noise=series.noise * bets / max(bets - coefficients, 1))
