@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from recall_pipeline.ranking.board import Scores
+from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
 
@@ -21,6 +22,15 @@ def _ends(name: str, interval: Interval | None) -> dict[str, float | None]:
 def _figures(prefix: str, scores: Scores | None) -> dict[str, float | None]:
     found = {"ic": scores.ic, "sharpe": scores.sharpe} if scores else {"ic": None, "sharpe": None}
     return {f"{prefix}_{name}": each.value if each else None for name, each in found.items()}
+
+
+def _analysis(analysis: Analysis | None) -> dict[str, float | None]:
+    costs, residual = (analysis.costs, analysis.residual) if analysis else (None, None)
+    return {
+        "gross_sharpe": costs.gross_sharpe.value if costs else None,
+        "breakeven_bps": costs.breakeven_bps.value if costs and costs.breakeven_bps else None,
+        **_ends("residual_ic", residual.ic if residual else None),
+    }
 
 
 def _line(model: ModelResult, trial: bool) -> dict[str, Any]:
@@ -49,6 +59,7 @@ def _line(model: ModelResult, trial: bool) -> dict[str, Any]:
         "clean_rows": model.clean_rows if memory else None,
         "clean_from": model.clean_from,
         "clean_to": model.clean_to,
+        **_analysis(model.analysis),
     }
 
 

@@ -8,6 +8,7 @@ from recall_pipeline.memory.findings import EffectiveCutoff, Mask, Memory
 from recall_pipeline.mia.audit_result import Audit
 from recall_pipeline.ranking.board import Leaderboard, Scores
 from recall_pipeline.ranking.race import RacePlace
+from recall_pipeline.results.analysis_types import Analysis, Blend
 from recall_pipeline.stats.estimates import Interval
 
 UNFINISHED = ("failed", "missing", "outdated")
@@ -70,7 +71,7 @@ class ModelResult:
 
     `cutoff` is as declared.
 
-    `clean` is on the rows after the model's own cutoff. The other scores are on all rows.
+    `clean` and `analysis` are on the rows after the model's own cutoff. The other scores are on all rows.
     """
 
     model: str
@@ -96,6 +97,7 @@ class ModelResult:
     memory: Memory | None = None
     assessment: Assessment | None = None
     last_verdict: LastVerdict | None = None
+    analysis: Analysis | None = None
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,7 @@ class Result:
     provisional: Leaderboard | None = None
     advice: list[str] = field(default_factory=list)
     last_ranking: LastRanking | None = None
+    blend: Blend | None = None
 
     @property
     def ranked(self) -> list[ModelResult]:

@@ -25,6 +25,7 @@ from recall_pipeline.ranking.judge import judge
 from recall_pipeline.report import charts, markdown, outdated, overview, page
 from recall_pipeline.report.recommendation import verdict
 from recall_pipeline.results import migrations, standings
+from recall_pipeline.results.analysis import with_analysis
 from recall_pipeline.results.assessment import forecaster_of
 from recall_pipeline.results.exhibits import Details, Exhibits, gather_exhibits
 from recall_pipeline.results.exports import summary, summary_csv
@@ -103,6 +104,7 @@ def _rank(
         provisional=judgement.provisional,
         advice=evaluation_rows.value(RowNotes, "rows.json").advice,
     )
+    result = with_analysis(result, entries, rows["subject"], pd.DataFrame(), None)
     details = {model_id: stored.value(Details, "details.json") for model_id, stored in done.items()}
     return result, gather_exhibits(study, rows, result, entries, details)
 

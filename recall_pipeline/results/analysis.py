@@ -1,0 +1,145 @@
+"""From the ranking and each model's clean answers to what its edge is made of, and to the blend of the leaders."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from recall_pipeline.metrics import attribution
+from recall_pipeline.metrics.backtest import Backtest
+from recall_pipeline.metrics.blend import CleanSignal, leaders, walk_forward
+from recall_pipeline.metrics.costs import costs
+from recall_pipeline.metrics.exposures import Exposures
+from recall_pipeline.metrics.figures import FEWEST_BETS, figure
+from recall_pipeline.metrics.panel import Panel
+from recall_pipeline.metrics.ranked_bets import RankedBets
+from recall_pipeline.metrics.reliability import reliability
+from recall_pipeline.metrics.resemblance import resemblances
+from recall_pipeline.metrics.residual import residual_ic
+from recall_pipeline.metrics.steadiness import steadiness
+from recall_pipeline.ranking.ranking_entry import RankingEntry
+from recall_pipeline.results.analysis_types import Analysis, Blend, BlendRecord, Residual
+from recall_pipeline.results.types import ModelResult, Result
+from recall_pipeline.stats.estimates import holm
+from recall_pipeline.stats.timeline import ALWAYS, Period
+
+
+def clean_signal(entry: RankingEntry) -> CleanSignal:
+    """The answers that every figure here is taken from."""
+    return CleanSignal(entry.backtest, Period(entry.cutoff.cutoff))
+
+
+def _residual(ranked: RankedBets, exposures: Exposures) -> Residual | None:
+    series = residual_ic(ranked, exposures)
+    ic = figure(series)
+    if ic is None:
+        return None
+    return Residual(ic, min(2 * series.estimate.p_positive, 1.0), exposures.named, exposures.has_past_returns)
+
+
+def analyse(clean: CleanSignal, exposures: Exposures, subject_names: list[str]) -> Analysis | None:
+    """None if the model has only a handful of clean bets. `subject_names` has each subject's name by its number."""
+    ranked = RankedBets(*clean)
+    if ranked.scored.sum() < FEWEST_BETS:
+        return None
+    trading = costs(*clean)
+    profits = attribution.Profits(ranked) if trading else None
+    return Analysis(
+        across_subjects=ranked.is_across_subjects,
+        steadiness=steadiness(ranked),
+        costs=trading,
+        residual=_residual(ranked, exposures),
+        resemblances=resemblances(ranked, exposures),
+        quantiles=attribution.quantile_outcomes(ranked),
+        legs=profits.legs() if profits else None,
+        groups=attribution.by_group(ranked, exposures.groups, profits) if exposures.groups else [],
+        concentration=attribution.concentration(ranked, subject_names),
+        reliability=reliability(*clean),
+    )
+
+
+def blend_record(
+    candidates: Mapping[str, CleanSignal], exposures: Exposures, spent: np.ndarray | None = None
+) -> BlendRecord | None:
+    """`spent` marks the rows on which the candidates were picked from a larger field. Those are not scored."""
+    example = next(iter(candidates.values())).backtest
+    panel, signals = example.panel, walk_forward(candidates)
+    blend, leader = (
+        Backtest(panel, signal if spent is None else np.where(spent, np.nan, signal), cost_bps=example.cost_bps)
+        for signal in signals
+    )
+    if leader.asked.sum() < FEWEST_BETS:
+        return None
+    ic, leader_ic = figure(blend.ic(ALWAYS)), figure(leader.ic(ALWAYS))
+    if not ic or not leader_ic:
+        return None
+    beside_leader = blend if np.array_equal(blend.asked, leader.asked) else blend.restricted_to(leader.asked)
+    days = panel.timeline.dates[blend.asked]
+    return BlendRecord(
+        rows=int(blend.ic_rows(ALWAYS).sum()),
+        first=days.min().item(),
+        last=days.max().item(),
+        ic=ic,
+        leader_ic=leader_ic,
+        gain=(beside_leader.ic(ALWAYS) - leader.ic(ALWAYS)).interval(),
+        costs=costs(blend, ALWAYS),
+        leader_costs=costs(leader, ALWAYS),
+        residual=_residual(RankedBets(blend, ALWAYS), exposures),
+    )
+
+
+def _blend(result: Result, signals: Mapping[str, CleanSignal], exposures: Exposures) -> Blend | None:
+    """Of the ranked models, but for any whose IC is too good to be true."""
+    candidates = {line.model: signals[line.model] for line in result.ranked if "implausible" not in line.warnings}
+    places = result.leaderboard.places if result.leaderboard else []
+    left_out = {place.model for place in places if place.has_stopped or place.is_fading}
+    members = leaders({model: clean for model, clean in candidates.items() if model not in left_out})
+    if not members:
+        return None
+    # The finalists of a race did well on the dates of its rounds, early or late, or they wouldn't be here.
+    raced = [signals[line.model].answered for line in result.scored if line.status == "eliminated"]
+    return Blend(members, len(candidates), blend_record(candidates, exposures, np.any(raced, 0) if raced else None))
+
+
+def _corrected(analyses: dict[str, Analysis], result: Result) -> dict[str, Analysis]:
+    """With Holm's correction of the residual edges, among the models that could be recommended."""
+    places = result.leaderboard.with_an_edge if result.leaderboard else []
+    found = {place.model: analyses[place.model].residual for place in places if place.model in analyses}
+    residuals = {model: residual for model, residual in found.items() if residual}
+    adjusted = holm([residual.p for residual in residuals.values()]) if residuals else []
+    return analyses | {
+        model: replace(analyses[model], residual=replace(residual, p=p))
+        for (model, residual), p in zip(residuals.items(), adjusted, strict=True)
+    }
+
+
+def _with(line: ModelResult, analysis: Analysis | None) -> ModelResult:
+    if line.rank and analysis and analysis.costs and analysis.costs.loses_money:
+        return replace(line, analysis=analysis, warnings=[*line.warnings, "unprofitable"])
+    return replace(line, analysis=analysis)
+
+
+def _subject_names(panel: Panel, subjects: pd.Series) -> list[str]:
+    example = np.zeros(panel.subjects.max() + 1, int)
+    example[panel.subjects] = np.arange(len(panel))
+    return subjects.iloc[example].tolist()
+
+
+def with_analysis(
+    result: Result, entries: Mapping[str, RankingEntry], subjects: pd.Series, columns: pd.DataFrame, groups: str | None
+) -> Result:
+    """`result` with each scored model's analysis and warning, and with the blend.
+
+    `subjects` and `columns` have a line for each row. The columns are the study's factors, and its `groups`.
+    """
+    signals = {model: clean_signal(entry) for model, entry in entries.items()}
+    panel = next(iter(signals.values())).backtest.panel
+    exposures, names = Exposures.of(panel, columns, groups), _subject_names(panel, subjects)
+    found = {model: analyse(clean, exposures, names) for model, clean in signals.items()}
+    analyses = _corrected({model: analysis for model, analysis in found.items() if analysis}, result)
+    return replace(
+        result,
+        models=[_with(line, analyses.get(line.model)) for line in result.models],
+        blend=_blend(result, signals, exposures),
+    )
