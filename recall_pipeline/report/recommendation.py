@@ -6,10 +6,12 @@ from recall_pipeline.ranking.board import Challenge, Leaderboard, Place
 from recall_pipeline.ranking.measures import is_above_any_honest_ic
 from recall_pipeline.report.formatting import count, listed, middle, plain_range
 from recall_pipeline.report.measure_names import NAMES, figure, no_edge
+from recall_pipeline.report.objections import Objection, caveats, objections, on_the_blend
 from recall_pipeline.results.types import UNFINISHED, ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
 
 ROWS_WORTH_QUOTING = 30
+_MOST_REFUSALS_IN_FULL = 2
 # Which models each sentence is said of.
 _CHORES: list[tuple[Callable[[ModelResult], bool], str]] = [
     (lambda model: model.status in UNFINISHED, "Finish {}: the ranking may change."),
@@ -27,16 +29,40 @@ _CHORES: list[tuple[Callable[[ModelResult], bool], str]] = [
 
 def verdict(result: Result) -> str:
     models = result.models
-    if result.leaderboard:
-        sentence = _finding(result.leaderboard, result)
-    elif any(model.status == "waiting" for model in models):
-        sentence = "Too few rows to tell: no model can be ranked until there are more rows after its cutoff"
-    else:
-        sentence = "No model can be ranked"
+    sentence = _finding(result.leaderboard, result) if result.leaderboard else _without_ranking(result)
     unfinished = len(result.unfinished)
     if unfinished:
         sentence += f"; {unfinished} of {count(len(models), 'model')} {'has' if unfinished == 1 else 'have'} no result"
     return f"TRIAL ONLY, on a sample of the rows: {sentence}." if result.trial else f"{sentence}."
+
+
+def _memory_found(result: Result) -> str:
+    """Such as "12 of these 15 models remember outcomes". Empty if none does."""
+    tested = result.scored
+    names = [model.model for model in tested if model.memory and model.memory.verdict == "remembers"]
+    if not names:
+        return ""
+    if len(tested) == 1:
+        return f"{names[0]} remembers outcomes"
+    if len(names) == len(tested):
+        return "Both models remember outcomes" if len(names) == 2 else f"All {len(names)} models remember outcomes"
+    return f"{len(names)} of these {len(tested)} models {'remembers' if len(names) == 1 else 'remember'} outcomes"
+
+
+def _without_ranking(result: Result) -> str:
+    found, is_waiting = _memory_found(result), any(model.status == "waiting" for model in result.models)
+    if is_waiting:
+        opening = f"{found}, and" if found else "Too few rows to tell:"
+        return f"{opening} no model can be ranked until there are more rows after its cutoff"
+    return f"{found}, and no model can be ranked" if found else "No model can be ranked"
+
+
+def _line_of(model_id: str, result: Result) -> ModelResult:
+    return next(model for model in result.ranked if model.model == model_id)
+
+
+def _objections_to(model_id: str, result: Result) -> list[Objection]:
+    return objections(_line_of(model_id, result), result)
 
 
 def _finding(board: Leaderboard, result: Result) -> str:
@@ -64,6 +90,9 @@ def _some(models: list[str]) -> str:
 def _against_the_others(best: Place, board: Leaderboard, result: Result) -> str:
     if best.model in _implausible(result):
         return ", which is too good to be true"
+    failed = _objections_to(best.model, result)
+    if failed:
+        return f", but {listed([objection.clause for objection in failed])}"
     if best.beaten_by:
         return f", but loses to {_some(best.beaten_by)} on the rows that they share"
     if best.tied_with:
@@ -91,9 +120,10 @@ def _about(number: int) -> int:
     return int(float(f"{number:.2g}"))
 
 
-def _use(best: Place, board: Leaderboard, result: Result) -> str:
-    clean = next(model.clean for model in result.ranked if model.model == best.model)
-    if not result.yes_no and is_above_any_honest_ic(clean):
+def _use(best: Place, board: Leaderboard, result: Result, refused: list[str]) -> str:
+    """The `refused` models have an edge that is not worth using, so they are no rivals."""
+    line, beaten_by = _line_of(best.model, result), [model for model in best.beaten_by if model not in refused]
+    if not result.yes_no and is_above_any_honest_ic(line.clean):
         # Without returns, the rows may be about something that is easier to foresee than a market.
         sentences = [
             f"Check {best.model} before using it. If the outcomes are market moves, no honest forecaster reaches so "
@@ -103,14 +133,14 @@ def _use(best: Place, board: Leaderboard, result: Result) -> str:
         sentences = [
             f"Bring {best.model} up to date before using it: it has an edge, but its answers stop on {best.last}."
         ]
-    elif best.beaten_by:
+    elif beaten_by:
         sentences = [
-            f"Wait before using {best.model}: it has an edge, but {listed(best.beaten_by)} did better on the rows "
+            f"Wait before using {best.model}: it has an edge, but {listed(beaten_by)} did better on the rows "
             "that they share."
         ]
     else:
-        sentences = [f"Use {best.model}."]
-    as_good = [place.model for place in board.with_an_edge if place.model in best.tied_with]
+        sentences = [f"Use {best.model}.", *caveats(line, result)]
+    as_good = [place.model for place in board.with_an_edge if place.model in set(best.tied_with) - set(refused)]
     if as_good:
         sentences.append(f"{listed(as_good)} may be as good.")
     if best.not_compared:
@@ -123,13 +153,36 @@ def _use(best: Place, board: Leaderboard, result: Result) -> str:
     return " ".join(sentences)
 
 
+def _refusals(models: list[str], result: Result) -> list[str]:
+    """Why each of these is not to be used. Only the first few get their figures here."""
+    steps = []
+    for model in models[:_MOST_REFUSALS_IN_FULL]:
+        reasons = " Also, ".join(objection.reason for objection in _objections_to(model, result))
+        steps.append(f"Don't use {model} as it is: {reasons}")
+    others = models[_MOST_REFUSALS_IN_FULL:]
+    if others:
+        steps[-1] += f" Nor use {listed(others)}: report.html has the figures."
+    return steps
+
+
+def _among_edges(board: Leaderboard, result: Result) -> list[str]:
+    """Which of the models with an edge to use, and why not those that stand above it."""
+    with_an_edge = [place for place in board.with_an_edge if place.model not in _implausible(result)]
+    refused = [place.model for place in with_an_edge if _objections_to(place.model, result)]
+    best = next((place for place in with_an_edge if place.model not in refused), None)
+    if best is None:
+        return _refusals(refused, result)
+    above = [place.model for place in with_an_edge[: with_an_edge.index(best)]]
+    return [_use(best, board, result, refused), *_refusals(above, result)]
+
+
 def _choice(board: Leaderboard, result: Result) -> list[str]:
-    usable = [place for place in board.with_an_edge if place.model not in _implausible(result)]
-    steps = [_use(usable[0], board, result)] if usable else []
+    steps = _among_edges(board, result)
     if not any(place.beats_baseline for place in board.places):
         steps.append(f"Use none of these models yet: none shows an edge in {NAMES[board.measure].plain} on clean rows.")
         if board.detectable_edge is not None:
             steps[-1] += f" An edge under {figure(board.measure, board.detectable_edge)} could hide in so few rows."
+    steps += on_the_blend(result)
     steps += [
         f"Check the cutoff of {place.model} before using it: its edge is in the earlier half of its clean rows, as a "
         "leak's would be, and its recall of them was not tested."
@@ -172,6 +225,9 @@ def by_how_much(model: ModelResult) -> str:
     }
     quoted = {where: getattr(each, key) for where, each in beside.items() if each and each.rows >= ROWS_WORTH_QUOTING}
     parts = [f"{middle(interval, places)} {where}" for where, interval in quoted.items() if interval]
+    book = model.all_rows.portfolio
+    if parts and book and book.buy_and_hold:
+        parts.append(f"{middle(book.buy_and_hold.sharpe)} for buy-and-hold")
     return f" {name} {', '.join(parts)}." if parts else ""
 
 

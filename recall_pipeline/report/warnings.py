@@ -6,6 +6,7 @@ WARNINGS = {
     "untested": "the tests of memory could not run, or could not decide.",
     "implausible": "its IC is higher than any honest forecaster of returns reaches, so it is not recommended.",
     "not-better-than-baseline": "no edge is shown on the measure that it is ranked by.",
+    "unprofitable": "its portfolio loses money on clean rows, after the study's costs.",
     "weak-calibration": (
         "this is not about its probabilities. Our detector of memorised text can't tell its old rows from its "
         "new ones, which is normal for a model that remembers nothing."

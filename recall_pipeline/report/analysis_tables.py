@@ -1,0 +1,245 @@
+"""The tables of costs, residual ICs, probabilities and the blend, and those of each model's own analysis."""
+
+from collections.abc import Sequence
+
+from recall_pipeline.metrics.costs import Costs
+from recall_pipeline.report import analysis_notes
+from recall_pipeline.report.analysis_formatting import basis_points, likeness, return_range, taken_out
+from recall_pipeline.report.formatting import NONE, count, listed, percent, percent_range, plain_range
+from recall_pipeline.report.measure_names import word
+from recall_pipeline.report.tables import Table
+from recall_pipeline.results.analysis_types import Analysis
+from recall_pipeline.results.types import ModelResult, Result
+from recall_pipeline.stats.estimates import Interval
+
+
+def _table(title: str, lines: Sequence[dict[str, str]], note: str = "") -> list[Table]:
+    """Without the columns that hold nothing, and not at all if it has no line."""
+    if not lines:
+        return []
+    names = [name for name in lines[0] if any(line[name] not in ("", NONE) for line in lines)]
+    return [Table(title, [names, *([line[name] for name in names] for line in lines)], note)]
+
+
+def _analysed(result: Result) -> list[tuple[ModelResult, Analysis]]:
+    """The ranked models, in order. The others' figures are in their own sections."""
+    return [(model, model.analysis) for model in result.ranked if model.analysis]
+
+
+def _cost_cells(costs: Costs | None, result: Result) -> dict[str, str]:
+    is_charged = costs is not None and result.cost_bps > 0
+    return {
+        "Gross return a year": return_range(costs.gross_return if costs else None),
+        "Net return a year": return_range(costs.net_return if costs and is_charged else None),
+        "Gross Sharpe": plain_range(costs.gross_sharpe if costs else None),
+        "Net Sharpe": plain_range(costs.net_sharpe if costs and is_charged else None),
+        "Break-even cost": basis_points(costs.breakeven_bps if costs else None),
+    }
+
+
+def _buy_and_hold_cells(model: ModelResult) -> dict[str, str]:
+    held = model.clean.portfolio.buy_and_hold if model.clean and model.clean.portfolio else None
+    return {
+        "Long": percent(held.long_share if held else None),
+        "Sharpe over buy-and-hold": plain_range(held.lead if held else None),
+    }
+
+
+def costs(result: Result) -> list[Table]:
+    lines = [
+        {"Model": model.model, **_cost_cells(analysis.costs, result), **_buy_and_hold_cells(model)}
+        for model, analysis in _analysed(result)
+        if analysis.costs
+    ]
+    charged = f"Net is after {result.cost_bps:g} bps" if result.cost_bps else "Set cost_bps to charge a cost"
+    note = (
+        f"On clean rows, with 95% intervals. {charged} on all that is bought and sold. The break-even cost is the "
+        "one at which the profit ends."
+    )
+    if any(line["Long"] != NONE for line in lines):
+        note += " Buy-and-hold is long on all the same rows."
+    return _table("Does it survive costs?", lines, note)
+
+
+def residuals(result: Result) -> list[Table]:
+    lines, names = [], ""
+    for model, analysis in _analysed(result):
+        if analysis.residual and taken_out(analysis.residual):
+            names = taken_out(analysis.residual)
+            lines.append(
+                {
+                    "Model": model.model,
+                    "IC (95%)": plain_range(model.clean.ic if model.clean else None, 3),
+                    "Residual IC (95%)": plain_range(analysis.residual.ic, 3),
+                    "Most resembles": analysis_notes.closest(analysis) or "none of these",
+                }
+            )
+    note = f"On clean rows. The residual IC is what is left with {names} taken out of both the signal and the outcome."
+    return _table("What does it add?", lines, note)
+
+
+def probabilities(result: Result) -> list[Table]:
+    lines = [
+        {
+            "Model": model.model,
+            "Brier score (95%)": plain_range(found.brier, 3),
+            "Base rate's (95%)": plain_range(found.base_brier, 3),
+            "Difference (95%)": plain_range(found.excess, 3),
+            "Base rate": percent(found.base_rate),
+            "Probabilities": "" if found.is_the_signal else "from its confidence",
+        }
+        for model, analysis in _analysed(result)
+        if (found := analysis.reliability)
+    ]
+    note = (
+        f'On clean rows. Lower is better. The base rate is how often the outcome was "{word(1, result)}" on the same '
+        "rows, so a model with a positive difference did worse than always stating that rate."
+    )
+    return _table("Can its probabilities be trusted?", lines, note)
+
+
+def blend(result: Result) -> list[Table]:
+    if result.blend is None or result.blend.record is None:
+        return []
+    record, members = result.blend.record, [member.model for member in result.blend.members]
+
+    def line(name: str, ic: Interval, gain: Interval | None, trading: Costs | None) -> dict[str, str]:
+        return {
+            "Signal": name,
+            "IC (95%)": plain_range(ic, 3),
+            "Gain in IC (95%)": plain_range(gain, 3) if gain else "",
+            "Sharpe (95%)": plain_range(trading.net_sharpe if trading else None),
+            "Break-even cost": basis_points(trading.breakeven_bps if trading else None),
+        }
+
+    lines = [
+        line("The leaders, blended", record.ic, record.gain, record.costs),
+        line("The leader alone", record.leader_ic, None, record.leader_costs),
+    ]
+    note = (
+        f"The leaders among {count(result.blend.candidates, 'model')} were chosen on earlier dates only, and scored "
+        f"on the next ones: {count(record.rows, 'clean row')} from {record.first} to {record.last}. "
+    )
+    if record.residual and taken_out(record.residual):
+        note += f"The blend's residual IC is {plain_range(record.residual.ic, 3)}. "
+    return _table("Would they do better together?", lines, f"{note}Today's blend holds {listed(members)}, equally.")
+
+
+def study_tables(result: Result) -> list[Table]:
+    """The tables that compare the ranked models."""
+    return [*costs(result), *residuals(result), *probabilities(result), *blend(result)]
+
+
+def _years(analysis: Analysis) -> list[Table]:
+    years = analysis.steadiness.years
+    lines = [
+        {"Year": str(year.first.year), "IC (95%)": plain_range(year.ic, 3), "Bets": f"{year.bets:,}"} for year in years
+    ]
+    return _table("IC by year", lines, "On clean rows.") if len(years) > 1 else []
+
+
+def _quantiles(analysis: Analysis, result: Result) -> list[Table]:
+    if not result.has_returns:
+        heading = f'Share "{word(1, result)}" (95%)'
+    else:
+        heading = "Return beyond the mean (95%)" if analysis.across_subjects else "Mean return (95%)"
+    names = {1: "1 (lowest)", 5: "5 (highest)"}
+    lines = [
+        {
+            "Quintile": names.get(each.number, str(each.number)),
+            heading: return_range(each.outcome, 3) if result.has_returns else percent_range(each.outcome),
+            "Bets": f"{each.bets:,}",
+        }
+        for each in analysis.quantiles
+    ]
+    among = "the signals that are entered with it" if analysis.across_subjects else "the earlier signals"
+    note = f"A bet's quintile is its place among {among}."
+    if result.has_returns:
+        note += " Returns are for one holding period, before costs."
+    return _table("Outcomes by quintile of the signal", lines, note)
+
+
+def _legs(analysis: Analysis) -> list[Table]:
+    if analysis.legs is None:
+        return []
+    legs = {"Long": analysis.legs.long, "Short": analysis.legs.short}
+    lines = [{"Leg": name, "Adds a year (95%)": return_range(leg)} for name, leg in legs.items() if leg]
+    note = "Before costs, and beyond the mean return of each cross-section." if analysis.across_subjects else ""
+    return _table("The long and the short leg", lines, note or "Before costs, and with the market's drift in them.")
+
+
+def _groups(analysis: Analysis) -> list[Table]:
+    lines = [
+        {
+            "Group": group.name or "(none)",
+            "IC within it (95%)": plain_range(group.ic, 3),
+            "Adds a year (95%)": return_range(group.contribution),
+            "Bets": f"{group.bets:,}",
+        }
+        for group in analysis.groups
+    ]
+    note = "A bet on a whole group adds to the return, and not to the IC within the group."
+    return _table("By group", lines, note if analysis.across_subjects and analysis.costs else "")
+
+
+def _concentration(analysis: Analysis) -> list[Table]:
+    found = analysis.concentration
+    if found is None:
+        return []
+    few = len(found.best)
+    lines = [
+        {
+            "Subjects": f"The best {few}",
+            "IC (95%)": plain_range(found.ic_of_best, 3),
+            "Share of the IC (95%)": return_range(found.share, 0),
+        },
+        {
+            "Subjects": f"The other {found.subjects - few:,}",
+            "IC (95%)": plain_range(found.ic_of_others, 3),
+            "Share of the IC (95%)": "",
+        },
+    ]
+    note = (
+        "The best are picked on one half of the dates and scored on the other, both ways round. "
+        f"Over all dates the best {'is' if few == 1 else 'are'} {listed(found.best, few)}."
+    )
+    return _table("Do a few subjects make it all?", lines, note)
+
+
+def _resemblances(analysis: Analysis) -> list[Table]:
+    lines = []
+    for found in analysis.resemblances:
+        # The name carries the sign.
+        ends = found.correlation
+        strength = ends if ends.value >= 0 else Interval(-ends.value, -ends.hi, -ends.lo)
+        lines.append({"Compared with": likeness(found), "Correlation (95%)": plain_range(strength)})
+    return _table("What its signal resembles", lines)
+
+
+def _unranked(model: ModelResult, analysis: Analysis, result: Result) -> list[Table]:
+    """What the study's tables give for a ranked model."""
+    if model.rank:
+        return []
+    residual, stated = analysis.residual, analysis.reliability
+    cells = _cost_cells(analysis.costs, result) | _buy_and_hold_cells(model)
+    cells["Residual IC"] = plain_range(residual.ic if residual and taken_out(residual) else None, 3)
+    cells["Brier score"] = plain_range(stated.brier if stated else None, 3)
+    cells["The base rate's Brier score"] = plain_range(stated.base_brier if stated else None, 3)
+    lines = [{"Figure": name, "Value (95%)": text} for name, text in cells.items() if text != NONE]
+    return _table("On its clean rows", lines)
+
+
+def model_tables(model: ModelResult, result: Result) -> list[Table]:
+    """The tables for one model's own section."""
+    analysis = model.analysis
+    if analysis is None:
+        return []
+    return [
+        *_unranked(model, analysis, result),
+        *_years(analysis),
+        *_quantiles(analysis, result),
+        *_legs(analysis),
+        *_groups(analysis),
+        *_concentration(analysis),
+        *_resemblances(analysis),
+    ]
