@@ -20,17 +20,18 @@ from recall_pipeline.rows.cells import column_key
 from recall_pipeline.rows.numbering import group_numbers
 from recall_pipeline.rows.predictions import AnswerFile, read_answer_file
 from recall_pipeline.store import Store, write_parquet, write_text
+from recall_pipeline.study.entries import LIVE
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.load import Overrides, checked_settings
 from recall_pipeline.study.models import answer_files
-from recall_pipeline.study.validators import last_day
+from recall_pipeline.study.validators import last_day, lowered
 
 log = logging.getLogger(__name__)
 STUDY = "audit.toml"
 MAX_MODELS = 200
 
 
-def _entries(lines: pd.DataFrame, path: Path, out: Path, cutoff: dt.date | None) -> list[dict[str, Any]]:
+def _entries(lines: pd.DataFrame, path: Path, out: Path, cutoff: dt.date | str | None) -> list[dict[str, Any]]:
     """Return a [[models]] table for each model in the file."""
     stated = lines.groupby("model")["cutoff"].max()
     if len(stated) > MAX_MODELS:
@@ -62,19 +63,22 @@ def _require_settings_used(place: object, found: AnswerFile, layout: Layout) -> 
         and found.used["outcome_date"] != found.used.get("return")
     ):
         raise InputError(f"{place}: {found.used['outcome_date']!r} gives every row's horizon. Leave the horizon out.")
+    for name in layout.exposure_names:
+        if name not in found.others.exposures:
+            raise InputError(f"{place}: no column {name!r} to control for. Name one of {found.others.listed}.")
     if layout.neutral is not None and "signal" not in found.used and not found.model_columns:
         raise InputError(f"{place} has probabilities, whose neutral point is always 0.5. Leave neutral out.")
 
 
-def _read(source: Path | pd.DataFrame, layout: Layout) -> pd.DataFrame:
-    """Return the file's lines, and log how they were read. Raise InputError if the horizon would be a guess."""
+def _read(source: Path | pd.DataFrame, layout: Layout) -> AnswerFile:
+    """Read the file, and log how it was read. Raise InputError if the horizon would be a guess."""
     place = "the DataFrame" if isinstance(source, pd.DataFrame) else source
     found = read_answer_file(source, layout)
     _require_settings_used(place, found, layout)
     lines = found.lines
     resolved = ~lines["is_open"].to_numpy()
     if not resolved.any():
-        return lines
+        return found
     series = group_numbers(lines["model"], lines["arm"])
     rows = lines[resolved & (series == np.bincount(series[resolved]).argmax())]
     panel = Panel.of(rows.assign(earliest=rows["date"]))
@@ -86,7 +90,18 @@ def _read(source: Path | pd.DataFrame, layout: Layout) -> pd.DataFrame:
         )
     for line in account_of(place, found, panel, layout):
         log.info("%s", line)
-    return lines
+    return found
+
+
+def _parsed_cutoff(cutoff: dt.date | str | None) -> dt.date | str | None:
+    if not cutoff:
+        return None
+    if lowered(cutoff) == LIVE:
+        return LIVE
+    try:
+        return last_day(cutoff)
+    except ValueError as error:
+        raise InputError(f"The cutoff {error}, or live.") from None
 
 
 def audit_result(
@@ -95,14 +110,11 @@ def audit_result(
     """Write a study of these answers to `out` and run it. Return its result and its exit code."""
     out = Store.at(out).root
     settings = {key: value for key, value in settings.items() if value is not None}
-    try:
-        day = last_day(cutoff) if cutoff else None
-    except ValueError as error:
-        raise InputError(f"The cutoff {error}.") from None
+    cutoff = _parsed_cutoff(cutoff)
     layout = checked_settings("audit", {**settings, "models": [{"id": "any"}]})
     path = out / "answers.parquet" if isinstance(answers, pd.DataFrame) else Path(answers)
-    lines = _read(answers if isinstance(answers, pd.DataFrame) else path, layout)
-    study = {**settings, "models": _entries(lines, path, out, day)}
+    found = _read(answers if isinstance(answers, pd.DataFrame) else path, layout)
+    study = {**settings, "models": _entries(found.lines, path, out, cutoff)}
     checked_settings(path, study)
     with exclusive_access(Store.at(out)):
         if isinstance(answers, pd.DataFrame):  # The rows of a later run, or of the UI, must come from somewhere.
@@ -111,8 +123,8 @@ def audit_result(
         write_text(out / STUDY, "# Written by `recall-pipeline audit`.\n" + tomli_w.dumps(study))
         overrides = Overrides(discoveries=[])
         with context_with_budget(out / STUDY, out, overrides) as context:
-            files = dict.fromkeys(answer_files(context.study.models).values(), lines)
-            del lines
+            files = dict.fromkeys(answer_files(context.study.models).values(), found)
+            del found
             return bring_up_to_date(context, overrides, list(context.study.models), files=files)
 
 
@@ -121,7 +133,7 @@ def audit(
 ) -> pd.DataFrame:
     """Write the report on these answers to `out`, and return its summary, best model first.
 
-    `settings` takes a study's keys, such as `rank_by` and `cost_bps`.
+    `settings` takes a study's keys, such as `rank_by`, `cost_bps` and `factors`.
     """
     result, _ = audit_result(answers, cutoff, out, settings)
     failed = [f"{model.model}: {model.reason}" for model in result.models if model.status in UNFINISHED]

@@ -21,6 +21,8 @@ _SETTINGS = (
     "decimal",
     "zero_means",
     "return_unit",
+    "timezone",
+    "groups",
 )
 _SETTING = re.compile(rf'\b({"|".join(_SETTINGS)}) = ("[^"]*"|N\b|\d+(?:\.\d+)?)')
 _COLUMN = re.compile(r'\bcolumns\.(\w+) = "([^"]*)"')
@@ -46,7 +48,8 @@ def _with_options(message: str) -> str:
 
 def main(options: Namespace) -> int:
     out = out_path(options.out)
-    settings = {name: getattr(options, name) for name in _SETTINGS} | {"columns": _columns(options.column) or None}
+    settings = {name: getattr(options, name) for name in _SETTINGS}
+    settings |= {"columns": _columns(options.column) or None, "factors": options.factor or None}
     try:
         result, exit_code = audit_result(options.file, options.cutoff, out, settings)
     except InputError as error:

@@ -67,7 +67,9 @@ def _add_audit(commands: Any) -> None:
     audit.add_argument(
         "file", type=Path, metavar="FILE", help="with the columns date, signal, and return or target_direction"
     )
-    audit.add_argument("--cutoff", metavar="DATE", help="for models with none in the file; default: the registry's")
+    audit.add_argument(
+        "--cutoff", metavar="DATE", help="or live; for models with none in the file; default: the registry's"
+    )
     audit.add_argument("--rank-by", choices=["ic", "timing", "sharpe", "accuracy", "brier"], help="default: ic")
     audit.add_argument("--cost-bps", type=float, metavar="X", help="charged on turnover (default 0)")
     audit.add_argument(
@@ -77,6 +79,11 @@ def _add_audit(commands: Any) -> None:
         "--horizon", type=positive, metavar="N", help="the dates that a return spans, with no outcome_date"
     )
     audit.add_argument("--neutral", type=float, metavar="X", help="the signal that means no position (default 0)")
+    audit.add_argument(
+        "--factor", action="append", default=[], metavar="NAME", help="a numeric column to control for; may be repeated"
+    )
+    audit.add_argument("--groups", metavar="NAME", help="a column such as the sector, to control for")
+    audit.add_argument("--timezone", metavar="ZONE", help="of times with no offset, such as Asia/Tokyo (default UTC)")
     audit.add_argument("--date-order", choices=["dmy", "mdy", "ymd"])
     audit.add_argument("--sheet", metavar="NAME")
     audit.add_argument("--encoding", metavar="NAME")

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from filelock import Timeout
 
 from recall_pipeline.backends.registry import kind_of
@@ -25,6 +24,7 @@ from recall_pipeline.orchestration.quotes import plan_models, require_within_bud
 from recall_pipeline.orchestration.workload import Workload
 from recall_pipeline.results.types import Result
 from recall_pipeline.rows.inputs import Inputs, checked_inputs
+from recall_pipeline.rows.predictions import AnswerFile
 from recall_pipeline.store import Store, read_json_if_any
 from recall_pipeline.study.load import Overrides, load_study
 
@@ -116,7 +116,7 @@ def bring_up_to_date(
     overrides: Overrides,
     model_ids: Sequence[str],
     set_up_process: Callable[[], None] | None = None,
-    files: dict[Path, pd.DataFrame] | None = None,
+    files: dict[Path, AnswerFile] | None = None,
     instance: Any = None,
 ) -> tuple[Result, int]:
     """Run what is outdated. Return the result, and the highest exit code of any model that failed.

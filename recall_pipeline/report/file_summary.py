@@ -11,10 +11,14 @@ from recall_pipeline.study.layout import Layout
 _UNITS = {"fraction": "fractions, unless they have a % sign", "percent": "in percent", "bps": "in basis points"}
 
 
-def _columns(found: AnswerFile) -> str:
+def _columns(found: AnswerFile, layout: Layout) -> str:
     used = [role if role == name else f"{role} from {name!r}" for role, name in found.used.items()]
     if found.model_columns:
         used.append(f"a model in each of {listed(list(map(repr, found.model_columns)), 12)}")
+    if layout.factors:
+        used.append(f"the factors {listed(list(map(repr, layout.factors)), 12)}")
+    if layout.groups:
+        used.append(f"the groups from {layout.groups!r}")
     unused = f" Not used: {listed([repr(name[:40]) for name in found.unused], 12)}." if found.unused else ""
     return f"Columns: {', '.join(used)}.{unused}"
 
@@ -61,5 +65,5 @@ def account_of(place: object, found: AnswerFile, panel: Panel, layout: Layout) -
     lines = found.lines
     models = count(len(lines["model"].cat.categories), "model")
     span = f"{lines['date'].min().date()} to {lines['date'].max().date()}"
-    details = [_columns(found), _unit(panel, layout), _horizon(found, panel), _shape(panel)]
+    details = [_columns(found, layout), _unit(panel, layout), _horizon(found, panel), _shape(panel)]
     return [f"Read {place}: {count(len(lines), 'answer')} of {models}, {span}.", *(f"  {line}" for line in details)]

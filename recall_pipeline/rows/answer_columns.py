@@ -27,6 +27,8 @@ USUAL_NAMES = {
     "return": ("return", "forwardreturn", "fwdreturn", "fwdret", "nextreturn", "nextret", *vendors.RETURNS),
     "target_direction": ("targetdirection",),
     "cutoff": ("cutoff",),
+    "deadline": ("deadline",),
+    "answered_at": ("answeredat",),
 }
 _ALTERNATIVE_ROLES = (("signal", "probability"), ("return", "target_direction"))
 # These may hold returns, as qlib's does, or directions.
@@ -77,8 +79,14 @@ class AnswerColumns:
         return {**found, "time of day": clock} if clock else found
 
     @property
+    def exposures(self) -> list[str]:
+        """The factors and the groups that this file has, as it spells them."""
+        found = (self.roles.table.find([name]) for name in self.roles.layout.exposure_names)
+        return [name for name in found if name]
+
+    @property
     def unused(self) -> list[str]:
-        taken = {*self.used.values(), *self.models}
+        taken = {*self.used.values(), *self.models, *self.exposures}
         return [name for name in dict.fromkeys(self.roles.table.header) if name and name not in taken]
 
 
@@ -106,7 +114,8 @@ def _by_name(table: Table, layout: Layout) -> dict[str, str | None]:
 
 def find_columns(table: Table, layout: Layout) -> AnswerColumns:
     named = _by_name(table, layout)
-    free = [name for name in table.header if name not in named.values()]
+    factors = [table.find([name]) for name in layout.factors]
+    free = [name for name in table.header if name not in named.values() and name not in factors]
     days = [name for name in free if table.header.count(name) > 1 or not holds_only_clocks(table.column(name))]
     # Where the file says what its signal or its outcome is, a column that only might be one is left alone.
     decided = [role for pair in _ALTERNATIVE_ROLES if any(named[role] for role in pair) for role in pair]

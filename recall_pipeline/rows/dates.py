@@ -25,6 +25,8 @@ from recall_pipeline.rows.table import Table
 from recall_pipeline.study.layout import DateOrder
 
 NO_DAY = np.datetime64("NaT", "D")
+END_OF_DAY = np.timedelta64(86_399, "s")
+DATE_ORDER_SETTING = 'date_order = "{}"'
 _FUTURE = "is after today. Correct it or delete the row."
 
 
@@ -39,6 +41,15 @@ class Timestamps(NamedTuple):
     @property
     def days(self) -> np.ndarray:
         return self.day[self.places]
+
+    @property
+    def has_times(self) -> bool:
+        """Whether any time is past midnight. Exports write a day with no time as midnight."""
+        return bool((self.clock > 0).any())
+
+    @property
+    def has_zones(self) -> bool:
+        return bool(np.isfinite(self.offset).any())
 
 
 class _Written(NamedTuple):

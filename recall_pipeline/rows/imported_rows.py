@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
+from recall_pipeline.rows.dates import END_OF_DAY
 from recall_pipeline.rows.numbering import first_rows, group_numbers
-from recall_pipeline.rows.times import END_OF_DAY, Times
+from recall_pipeline.rows.times import Times
 
 _OUTCOME = ["target_direction", "return", "is_open"]
 _ROW_COLUMNS = [*Times._fields, "horizon", "subject", *_OUTCOME, "yes_no"]
@@ -36,6 +37,10 @@ def _own_rows(lines: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
         resolved = np.flatnonzero(~lines["is_open"])[::-1]
         example[row[resolved]] = resolved
     rows = lines.iloc[example][[*_ROW_COLUMNS, "id", "line"]].reset_index(drop=True)
+    deadlines = rows["deadline"].to_numpy("M8[s]", copy=True)
+    # Where lines disagree, the earliest holds, so that no model gains from a later one of its own.
+    np.minimum.at(deadlines.view(np.int64), row, lines["deadline"].to_numpy("M8[s]").view(np.int64))
+    rows["deadline"] = deadlines
     return rows.astype({"subject": "str", "id": "str"}), row
 
 

@@ -1,7 +1,7 @@
 """Read and check every file that a study names, before any model is called."""
 
 import datetime as dt
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,30 +12,43 @@ import pyarrow.parquet as pq
 from recall_pipeline.errors import InputError
 from recall_pipeline.rows import anomalies
 from recall_pipeline.rows.advice import advise_on_rows
+from recall_pipeline.rows.exposures import PlacedColumns, exposures_of
 from recall_pipeline.rows.ids import positions_of
 from recall_pipeline.rows.imported_rows import with_imported
-from recall_pipeline.rows.predictions import read_predictions
-from recall_pipeline.rows.reader import read_corpus, read_rows
+from recall_pipeline.rows.predictions import LIVE_CUTOFF, AnswerFile, read_answer_file
+from recall_pipeline.rows.reader import RowFile, read_corpus, read_row_file
 from recall_pipeline.rows.sampling import trial_sample
 from recall_pipeline.store import digest, replacing
 from recall_pipeline.study.layout import Layout
-from recall_pipeline.study.models import Model, answer_files
+from recall_pipeline.study.models import UNSETTLED, Model, answer_files
 from recall_pipeline.study.study import Study
 
 _IMPORTED = {"model": "category", "row_id": "str", "arm": "category", "signal": float, "probability": float}
+_IMPORTED_SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("model", "row_id", "arm"), pa.string()),
+        **dict.fromkeys(("signal", "probability"), pa.float64()),
+        "answered_at": pa.timestamp("s"),
+    }
+)
 
 
 @dataclass(frozen=True)
 class Inputs:
     """`rows` have an outcome, and `open_rows` have none yet.
 
-    `imported` has the answers of the models with `predictions`, and `cutoffs` those that their files state.
+    `imported` and `imported_open` have the answers to them of the models with `predictions`. `cutoffs` are those that
+    their files state, and `live_only` lists the ones that are judged on their live answers alone. `exposures` has the
+    factors and the group of each of `rows`.
     """
 
     rows: pd.DataFrame
     open_rows: pd.DataFrame
     imported: pd.DataFrame
+    imported_open: pd.DataFrame
     cutoffs: dict[str, dt.date]
+    live_only: list[str]
+    exposures: pd.DataFrame
     advice: list[str]
 
 
@@ -43,14 +56,18 @@ class Inputs:
 class RowNotes:
     cutoffs: dict[str, dt.date]
     advice: list[str]
+    live_only: list[str] = field(default_factory=list)
 
 
 def write_imported(path: Path, imported: pd.DataFrame) -> Path:
     """Write the imported answers a model at a time, so that each model's can be read alone."""
-    schema = pa.schema({name: pa.float64() if kind is float else pa.string() for name, kind in _IMPORTED.items()})
-    with replacing(path) as scratch, pq.ParquetWriter(scratch, schema, use_dictionary=["model", "arm"]) as writer:
+    repeating = ["model", "arm"]
+    with replacing(path) as scratch, pq.ParquetWriter(scratch, _IMPORTED_SCHEMA, use_dictionary=repeating) as writer:
         for _, lines in imported.groupby("model"):
-            writer.write_table(pa.Table.from_pandas(lines, preserve_index=False).cast(schema))
+            table = pa.Table.from_pandas(lines, preserve_index=False)
+            if "answered_at" not in lines:
+                table = table.append_column("answered_at", pa.nulls(len(table)))
+            writer.write_table(table.cast(_IMPORTED_SCHEMA))
     return path
 
 
@@ -61,10 +78,10 @@ def layout_of(study: Study) -> Layout:
 def inputs_digest(study: Study) -> str:
     """Return a hash of everything that `read_inputs` depends on."""
     hashes = {study.file(name): file_hash for name, file_hash in study.input_hashes.items()}
-    imported = [
-        (model_id, study.models[model_id].source.name, hashes[path])
-        for model_id, path in answer_files(study.models).items()
-    ]
+    imported = []
+    for model_id, path in answer_files(study.models).items():
+        model = study.models[model_id]
+        imported.append((model_id, model.source.name, hashes[path], model.stated, model.cutoff == UNSETTLED))
     trial = None
     if study.limit:
         trial = (study.limit, sorted(model.cutoff for model in study.models.values()))
@@ -82,69 +99,108 @@ def _is_line_of(model: Model, path: Path, lines: pd.DataFrame) -> np.ndarray:
     return (lines["model"] == model.source.name).to_numpy()
 
 
+def _imported_cutoffs(study: Study, files: dict[Path, AnswerFile]) -> tuple[dict[str, dt.date], list[str]]:
+    """Return the cutoffs that the files of answers state, and the models that are judged on live answers alone."""
+    cutoffs = {}
+    live_only = []
+    for model_id, path in answer_files(study.models).items():
+        model = study.models[model_id]
+        lines = files[path].lines
+        is_own = _is_line_of(model, path, lines)
+        stated = lines["cutoff"][is_own].max()
+        if model.live_only:
+            live_only.append(model_id)
+        elif not pd.isna(stated) and stated.date() != LIVE_CUTOFF:
+            cutoffs[model_id] = stated.date()
+        elif not pd.isna(stated) and not model.stated:
+            live_only.append(model_id)
+        elif model.cutoff == UNSETTLED:
+            if not _has_answer_times(lines, is_own):
+                raise InputError(
+                    f"{path}: {model_id!r} has no known cutoff. Give the last day of its training "
+                    "data, or its release, in a `cutoff` column, with --cutoff, or as `cutoff` in the study."
+                )
+            live_only.append(model_id)
+    return cutoffs, live_only
+
+
+def _has_answer_times(lines: pd.DataFrame, is_own: np.ndarray) -> bool:
+    return "answered_at" in lines and bool(lines["answered_at"][is_own].notna().any())
+
+
 def _imported(
-    study: Study, rows: pd.DataFrame, files: dict[Path, pd.DataFrame], positions: dict[Path, np.ndarray]
-) -> tuple[pd.DataFrame, dict[str, dt.date]]:
-    """Return the imported answers to rows that have an outcome, and the cutoffs that their files state."""
+    study: Study, rows: pd.DataFrame, files: dict[Path, AnswerFile], positions: dict[Path, np.ndarray], kept: np.ndarray
+) -> pd.DataFrame:
+    """Return the imported answers to the rows that `kept` marks. They have `answered_at` only if some file has."""
     paths = answer_files(study.models)
-    if not paths:
-        return pd.DataFrame(columns=list(_IMPORTED)).astype(_IMPORTED), {}
+    if not paths or not kept.any():
+        return pd.DataFrame(columns=list(_IMPORTED)).astype(_IMPORTED)
     model_ids = pd.CategoricalDtype(list(paths))
     parts = []
-    cutoffs = {}
     for number, (model_id, path) in enumerate(paths.items()):
-        model = study.models[model_id]
-        lines = files[path]
-        is_own = _is_line_of(model, path, lines)
-        stated_cutoff = lines["cutoff"][is_own].max()
-        if not pd.isna(stated_cutoff):
-            cutoffs[model_id] = stated_cutoff.date()
-        elif model.cutoff == dt.date.max:
-            raise InputError(
-                f"{path}: {model_id!r} has no known cutoff. Give the last day of its training "
-                "data, or its release, in a `cutoff` column, with --cutoff, or as `cutoff` in the study."
-            )
-        is_kept = is_own & ~rows["is_open"].to_numpy()[positions[path]]
+        lines = files[path].lines
+        is_kept = _is_line_of(study.models[model_id], path, lines) & kept[positions[path]]
+        columns = [name for name in ("arm", "signal", "probability", "answered_at") if name in lines]
         parts.append(
-            lines.loc[is_kept, ["arm", "signal", "probability"]].assign(
+            lines.loc[is_kept, columns].assign(
                 model=pd.Categorical.from_codes(np.full(is_kept.sum(), number), dtype=model_ids),
                 row=positions[path][is_kept],
             )
         )
     imported = pd.concat(parts, ignore_index=True)
     imported["row_id"] = pd.Categorical.from_codes(imported.pop("row"), dtype=pd.CategoricalDtype(rows["row_id"]))
-    return imported[list(_IMPORTED)], cutoffs
+    return imported[[name for name in _IMPORTED_SCHEMA.names if name in imported]]
 
 
-def _combine(study: Study, rows: pd.DataFrame | None, files: dict[Path, pd.DataFrame]) -> Inputs:
-    rows, positions = with_imported(rows, files)
-    if rows["is_open"].all():
-        place = study.file(study.settings.rows) if study.settings.rows else next(iter(files), "The DataFrame")
-        raise InputError(f"{place}: no row has an outcome yet. Fill in `return` or `target_direction`.")
-    imported, cutoffs = _imported(study, rows, files, positions)
+def _placed_columns(
+    row_file: RowFile | None, files: dict[Path, AnswerFile], positions: dict[Path, np.ndarray]
+) -> list[PlacedColumns]:
+    placed = [PlacedColumns(row_file.others, np.arange(len(row_file.rows)))] if row_file else []
+    for path, file in files.items():
+        placed.append(PlacedColumns(file.others, positions[path][: len(file.others.numbers)]))
+    return placed
+
+
+def _combine(study: Study, row_file: RowFile | None, files: dict[Path, AnswerFile]) -> Inputs:
+    lines = {path: file.lines for path, file in files.items()}
+    rows, positions = with_imported(row_file.rows if row_file else None, lines)
+    cutoffs, live_only = _imported_cutoffs(study, files)
+    exposures = exposures_of(_placed_columns(row_file, files, positions), len(rows), study.settings)
     advice = anomalies.on_open_rows(rows) + anomalies.on_absurd_returns(rows) + anomalies.on_copied_returns(rows)
-    for path, lines in files.items():
-        advice += anomalies.on_repeated_lines(path.name, lines, positions[path], rows)
-    is_open = rows.pop("is_open")
-    open_rows = rows[is_open].drop(columns=["target_direction", "return"])
-    return Inputs(rows[~is_open].reset_index(drop=True), open_rows, imported, cutoffs, advice)
+    for path in files:
+        advice += anomalies.on_repeated_lines(path.name, lines[path], positions[path], rows)
+    is_open = rows.pop("is_open").to_numpy()
+    return Inputs(
+        rows=rows[~is_open].reset_index(drop=True),
+        open_rows=rows[is_open].drop(columns=["target_direction", "return"]),
+        imported=_imported(study, rows, files, positions, ~is_open),
+        imported_open=_imported(study, rows, files, positions, is_open),
+        cutoffs=cutoffs,
+        live_only=live_only,
+        exposures=exposures[~is_open].reset_index(drop=True),
+        advice=advice,
+    )
 
 
-def checked_inputs(study: Study, files: dict[Path, pd.DataFrame] | None = None) -> Inputs:
-    """Return the study's inputs, after checking its corpora and its `rank_by` too. `files` is emptied."""
+def checked_inputs(study: Study, files: dict[Path, AnswerFile] | None = None, needs_outcomes: bool = True) -> Inputs:
+    """Return the study's inputs, after checking its corpora and its `rank_by` too. `files` is emptied.
+
+    Without `needs_outcomes`, all the rows may be open, as on the first day of a forward test.
+    """
     inputs = read_inputs(study, files=files)
     if files:
         files.clear()  # They may be large.
-    require_what_is_ranked_by(study, inputs.rows)
+    if needs_outcomes:
+        require_outcomes(study, inputs.rows)
+    if len(inputs.rows):
+        require_what_is_ranked_by(study, inputs.rows)
     for key in ("is_memorized", "oos_control"):
         corpus(study, inputs.rows.head(0), key)
     return inputs
 
 
-def read_inputs(
-    study: Study, given: pd.DataFrame | None = None, files: dict[Path, pd.DataFrame] | None = None
-) -> Inputs:
-    """Read the study's rows and imported answers.
+def read_inputs(study: Study, given: pd.DataFrame | None = None, files: dict[Path, AnswerFile] | None = None) -> Inputs:
+    """Read the study's rows and imported answers. All the rows may be open.
 
     `given` takes the place of the study's file of rows, and `files` holds files of answers that are already read.
     """
@@ -159,14 +215,32 @@ def read_inputs(
     files = dict(files or {})
     for path in paths.values():
         if path not in files:
-            files[path] = read_predictions(path, layout)
-    inputs = _combine(study, None if source is None else read_rows(source, layout), files)
+            files[path] = read_answer_file(path, layout)
+    inputs = _combine(study, None if source is None else read_row_file(source, layout), files)
+    if inputs.rows.empty:
+        return inputs
     if study.limit:
-        cutoffs = [inputs.cutoffs.get(model_id, model.cutoff) for model_id, model in study.models.items()]
-        rows = trial_sample(inputs.rows, cutoffs, study.limit)
-        imported = inputs.imported[positions_of(inputs.imported["row_id"], rows["row_id"]) >= 0]
-        inputs = replace(inputs, rows=rows, imported=imported)
+        inputs = _trial(study, inputs, study.limit)
     return replace(inputs, advice=inputs.advice + advise_on_rows(inputs.rows))
+
+
+def _trial(study: Study, inputs: Inputs, limit: int) -> Inputs:
+    cutoffs = [inputs.cutoffs.get(model_id, model.cutoff) for model_id, model in study.models.items()]
+    rows = trial_sample(inputs.rows, cutoffs, limit)
+    imported = inputs.imported[positions_of(inputs.imported["row_id"], rows["row_id"]) >= 0]
+    exposures = inputs.exposures.iloc[positions_of(rows["row_id"], inputs.rows["row_id"])].reset_index(drop=True)
+    return replace(inputs, rows=rows, imported=imported, exposures=exposures)
+
+
+def require_outcomes(study: Study, rows: pd.DataFrame) -> None:
+    """Raise an error if there is no row with an outcome, without which nothing can be scored."""
+    if rows.empty:
+        place = study.file(study.settings.rows) if study.settings.rows else None
+        place = place or next(iter(answer_files(study.models).values()), None)
+        raise InputError(
+            f"{place or 'The DataFrame'}: no row has an outcome yet. Fill in `return` or `target_direction`. "
+            "Until then, `recall-pipeline forecast` can ask the open rows."
+        )
 
 
 def corpus(study: Study, rows: pd.DataFrame, key: str) -> pd.DataFrame:

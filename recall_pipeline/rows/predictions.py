@@ -18,8 +18,9 @@ from recall_pipeline.rows.answer_columns import (
     require_columns,
     with_model_columns,
 )
-from recall_pipeline.rows.cells import distinct, equal_to, texts
+from recall_pipeline.rows.cells import Cells, distinct, equal_to, texts
 from recall_pipeline.rows.date_forms import days_by_order, month_end, spelled_out
+from recall_pipeline.rows.deadlines import read_answer_times
 from recall_pipeline.rows.file_formats import read_table
 from recall_pipeline.rows.labels import DECIMAL_SETTING, Roles, ambiguous_zero_error, only_zero_and_one, read_outcomes
 from recall_pipeline.rows.line_keys import (
@@ -29,25 +30,33 @@ from recall_pipeline.rows.line_keys import (
     require_no_unnamed_key,
 )
 from recall_pipeline.rows.numbers import Numbers, read_numbers
+from recall_pipeline.rows.other_columns import OtherColumns, read_other_columns
 from recall_pipeline.rows.subjects import unify_spellings
 from recall_pipeline.rows.table import MAX_PANEL_ROWS, ReadOptions, Table, blank_column
 from recall_pipeline.rows.times import read_times, with_holding_period
+from recall_pipeline.study.entries import LIVE
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.validators import last_day
 
 ARMS = ("forecast", "masked", "recall")
+# A cutoff of `live` is read as the last day of all, since the model may know any row.
+LIVE_CUTOFF = dt.date.max
 # Fewer signals than this may all be positive by chance.
 _SIGNALS_TO_SHOW_A_SCALE = 10
 
 
 @dataclass(frozen=True)
 class AnswerFile:
-    """`used` has each role's column, and `model_columns` those that each hold one model's signals."""
+    """`used` has each role's column, and `model_columns` those that each hold one model's signals.
+
+    `lines` has `answered_at` only if the file has. With `model_columns`, it goes through the file once for each.
+    """
 
     lines: pd.DataFrame
     used: dict[str, str]
     model_columns: list[str]
     unused: list[str]
+    others: OtherColumns
 
 
 def read_predictions(source: Path | pd.DataFrame, layout: Layout) -> pd.DataFrame:
@@ -62,19 +71,21 @@ def read_answer_file(source: Path | pd.DataFrame, layout: Layout) -> AnswerFile:
         layout.encoding,
         MAX_PANEL_ROWS,
     )
-    # Other columns, such as prompts and replies, may be most of the file. They are read only when in doubt.
-    columns = find_columns(read_table(source, replace(read_options, keeps=lambda name: is_known(name, layout))), layout)
+    columns = find_columns(read_table(source, read_options), layout)
+    table = columns.roles.table
     if columns.roles.has("date") and _may_have_model_columns(columns):
-        columns = with_model_columns(find_columns(read_table(source, read_options), layout))
-        read_options.check_length(columns.roles.table.place, len(columns.roles.table) * len(columns.models))
+        columns = with_model_columns(columns)
+        read_options.check_length(table.place, len(table) * len(columns.models))
     require_columns(columns)
     used, unused = columns.used, columns.unused
+    exposures = [name for name in columns.exposures if name not in used.values()]
+    others = read_other_columns(columns.roles, [*unused, *exposures])
     lines = _lines(columns)
     if columns.trading_days:
         used.setdefault("outcome_date", used["return"])
         if layout.horizon not in (None, columns.trading_days):
             raise InputError(
-                f"{columns.roles.table.place}: {used['return']!r} spans {columns.trading_days} trading days, and no "
+                f"{table.place}: {used['return']!r} spans {columns.trading_days} trading days, and no "
                 f"column fits horizon = {layout.horizon}. Give one that does."
             )
     if "id" in used and not ids_name_questions(lines):
@@ -84,6 +95,8 @@ def read_answer_file(source: Path | pd.DataFrame, layout: Layout) -> AnswerFile:
             used["subject"] = id_column
         else:
             unused.append(id_column)
+            ids = pa.array(lines["id"][: len(others.numbers)])
+            others = replace(others, carried=pa.table({id_column: ids} | _by_name(others.carried)))
         lines["id"] = unify_spellings(blank_column(len(lines)))
     lacking = [role for role in ("model", "subject") if role not in used and getattr(layout.columns, role) != ""]
     keys = repeating_keys(lines, lacking) if unused and not columns.models else {}
@@ -91,7 +104,11 @@ def read_answer_file(source: Path | pd.DataFrame, layout: Layout) -> AnswerFile:
         table = read_table(source, read_options)
         table.keep_rows(np.isin(table.numbers, lines["line"]))
         require_no_unnamed_key(table, unused, keys)
-    return AnswerFile(lines, used, columns.models, unused)
+    return AnswerFile(lines, used, columns.models, unused, others)
+
+
+def _by_name(table: pa.Table) -> dict[str, Cells]:
+    return dict(zip(table.column_names, table.columns, strict=True))
 
 
 def _may_have_model_columns(columns: AnswerColumns) -> bool:
@@ -134,6 +151,8 @@ def _lines(columns: AnswerColumns) -> pd.DataFrame:
         "cutoff": _cutoffs(roles),
         "line": table.numbers,
     }
+    if roles.has("answered_at"):
+        values["answered_at"] = read_answer_times(roles)
     table.raise_problems()
     table.columns.clear()
     pa.default_memory_pool().release_unused()
@@ -200,6 +219,8 @@ def _arms(roles: Roles) -> pd.Categorical:
 
 
 def _cutoff(text: str, layout: Layout) -> dt.date | None:
+    if text.lower() == LIVE:
+        return LIVE_CUTOFF
     with suppress(ValueError):
         return last_day(text)
     days = {day for order, day in days_by_order(text).items() if layout.date_order in (None, order)}
@@ -212,6 +233,6 @@ def _cutoffs(roles: Roles) -> np.ndarray:
     days = np.array([_cutoff(text, roles.layout) for text in spelled_out(values).to_pylist()], "M8[D]").astype("M8[s]")
     unread = np.isnat(days) & ~equal_to(values, "")
     roles.table.note_cells(
-        unread[places], cells, "the cutoff {} must be a day such as 2023-12-31 or a month such as 2023-12."
+        unread[places], cells, "the cutoff {} must be a day such as 2023-12-31, a month such as 2023-12, or live."
     )
     return days[places]

@@ -3,6 +3,7 @@
 import datetime as dt
 from pathlib import Path
 from string import Formatter
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,20 +12,43 @@ import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.rows.cells import Cells, as_mask, concatenated, distinct, equal_to, texts
+from recall_pipeline.rows.dates import END_OF_DAY
 from recall_pipeline.rows.file_formats import read_table
 from recall_pipeline.rows.labels import Roles, header_scorer, read_outcomes
+from recall_pipeline.rows.other_columns import OtherColumns, read_other_columns
 from recall_pipeline.rows.table import MAX_ROWS, ReadOptions, Table, quoted
-from recall_pipeline.rows.times import END_OF_DAY, Times, read_times
+from recall_pipeline.rows.times import Times, read_times
+from recall_pipeline.rows.zones import ends_of_days_before
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.validators import last_day, template_fields
 
 MAX_PROMPT_CHARACTERS = 200_000
 _CUTOFF_LINE = '{"_cutoff_date": "YYYY-MM-DD"}'
-_ROLES = ("prompt", "text", "masked_prompt", "target_direction", "return", "date", "outcome_date", "id", "subject")
+_ROLES = (
+    "prompt",
+    "text",
+    "masked_prompt",
+    "target_direction",
+    "return",
+    "date",
+    "outcome_date",
+    "id",
+    "subject",
+    "deadline",
+)
 _OTHER_NAMES = {"date": ["metadata.date", "metadata.published_at"], "subject": ["metadata.ticker"]}
 
 
+class RowFile(NamedTuple):
+    rows: pd.DataFrame
+    others: OtherColumns
+
+
 def read_rows(source: Path | pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    return read_row_file(source, layout).rows
+
+
+def read_row_file(source: Path | pd.DataFrame, layout: Layout) -> RowFile:
     """Read and check evaluation rows. `earliest` is the date, or the first day that an undated row can have."""
     roles = _open(source, layout, ["target_direction", "return", "date"])
     table = roles.table
@@ -42,16 +66,20 @@ def read_rows(source: Path | pd.DataFrame, layout: Layout) -> pd.DataFrame:
     days = times.date
     if table.find(["metadata.date"]) and not (table.find([layout.columns.date or "date"]) or roles.has("outcome_date")):
         # In recall_guard's files, the label is the move on the date itself.
-        times = Times(days, days, days + END_OF_DAY, days + END_OF_DAY)
+        deadlines = np.where(
+            equal_to(roles.cells("deadline"), ""), ends_of_days_before(days, layout.timezone), times.deadline
+        )
+        times = Times(days, days, days + END_OF_DAY, days + END_OF_DAY, deadlines)
     if later_than is None:
         table.note(
             equal_to(roles.cells("date"), ""),
             f"no date. Add one, or begin a JSONL file with {_CUTOFF_LINE}, a day that every undated row is later than.",
         )
     ids = _ids(roles)
+    others = read_other_columns(roles, _unused(roles))
     table.raise_problems()
     first_possible = np.datetime64(later_than + dt.timedelta(days=1), "s") if later_than else days
-    return pd.DataFrame(
+    rows = pd.DataFrame(
         {
             "row_id": ids.to_pandas(),
             "prompt": prompts.to_pandas(),
@@ -67,6 +95,15 @@ def read_rows(source: Path | pd.DataFrame, layout: Layout) -> pd.DataFrame:
             "yes_no": outcomes.yes_no,
         }
     )
+    return RowFile(rows, others)
+
+
+def _unused(roles: Roles) -> list[str]:
+    """Return the columns that have no role. Those that a prompt_template draws on are among them."""
+    table = roles.table
+    names = (name for role_names in roles.names.values() for name in role_names)
+    used = {table.find([name]) for name in (*names, "_cutoff_date")}
+    return [name for name in table.header if name not in used]
 
 
 def read_corpus(path: Path, layout: Layout) -> pd.DataFrame:

@@ -8,13 +8,14 @@ import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.rows.cells import Cells, as_mask, concatenated, distinct, equal_to, is_text, texts
-from recall_pipeline.rows.dates import Timestamps, read_timestamps
+from recall_pipeline.rows.dates import DATE_ORDER_SETTING, END_OF_DAY, Timestamps, read_timestamps
+from recall_pipeline.rows.deadlines import read_deadlines
 from recall_pipeline.rows.labels import Roles
 from recall_pipeline.rows.table import Table
+from recall_pipeline.rows.zones import in_utc, utc_offsets
 
 # The column that gives the time of day, where the date doesn't.
 CLOCK_NAMES = ["entry", "entry_time", "time", "timestamp", "datetime"]
-END_OF_DAY = np.timedelta64(86_399, "s")
 # Event rows name a bell and no exchange, so these times only put the two in order.
 _BELLS = {"open": "09:30:00", "close": "23:59:59"}
 _CLOCK = r"(?i)^\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)?$"
@@ -24,12 +25,13 @@ _SAME_DAY = 0.9
 
 
 class Times(NamedTuple):
-    """Named as the rows' columns. The moments are in UTC where the file gives a zone, and otherwise as written."""
+    """Named as the rows' columns. The deadline is in UTC, and so are entries and exits that have a time of day."""
 
     date: np.ndarray
     outcome_date: np.ndarray
     entry_time: np.ndarray
     exit_time: np.ndarray
+    deadline: np.ndarray
 
 
 def holds_only_clocks(cells: Cells) -> bool:
@@ -51,7 +53,7 @@ def _repeats_the_date_with_a_time(roles: Roles, cells: Cells) -> bool:
         )
     except InputError:
         return False
-    return _has_times(stamps) and not _has_times(dates) and bool((dates.days == stamps.days).mean() > _SAME_DAY)
+    return stamps.has_times and not dates.has_times and bool((dates.days == stamps.days).mean() > _SAME_DAY)
 
 
 def clock_column(roles: Roles) -> str | None:
@@ -72,38 +74,54 @@ def _with_clock(dates: Cells, clocks: Cells) -> Cells:
     return pc.if_else(lacks_time, concatenated(days, " ", clocks), dates)
 
 
-def _has_times(stamps: Timestamps) -> bool:
-    """Return whether any time is past midnight. Exports write a day with no time as midnight."""
-    return bool((stamps.clock > 0).any())
-
-
 def _local_moments(stamps: Timestamps) -> np.ndarray:
-    time = np.nan_to_num(stamps.clock).astype("m8[s]") if _has_times(stamps) else END_OF_DAY
-    return (stamps.day.astype("M8[s]") + time)[stamps.places]
+    """Return each of the column's different values as a moment on the writer's clock."""
+    time = np.nan_to_num(stamps.clock).astype("m8[s]") if stamps.has_times else END_OF_DAY
+    return stamps.day.astype("M8[s]") + time
 
 
-def _offsets(stamps: Timestamps) -> np.ndarray:
-    return np.where(np.isfinite(stamps.offset), stamps.offset, 0).astype("m8[s]")[stamps.places]
+def _entries_and_exits(start: Timestamps, end: Timestamps, timezone: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return moments that put the rows in order: in UTC if the entries have times of day, and else as written."""
+    local_entries, local_exits = _local_moments(start), _local_moments(end)
+    if not start.has_times:
+        return local_entries[start.places], local_exits[end.places]
+    entry_offsets = utc_offsets(local_entries, start.offset, timezone)[start.places]
+    if start.has_zones and not (end.has_times and end.has_zones):
+        exit_offsets = entry_offsets
+    else:
+        exit_offsets = utc_offsets(local_exits, end.offset if end.has_times else np.nan, timezone)[end.places]
+    return local_entries[start.places] - entry_offsets, local_exits[end.places] - exit_offsets
+
+
+def _dates_with_times(roles: Roles) -> tuple[Cells, bool]:
+    """Return the dates with any time of day that another column gives, and whether that column names bells."""
+    dates = roles.cells("date")
+    name = clock_column(roles)
+    if name is None:
+        return dates, False
+    clocks = roles.table.column(name)
+    if holds_only_clocks(clocks):
+        names_bells = any(text.lower() in _BELLS for text in distinct(clocks[:_SAMPLE])[0].to_pylist())
+        return _with_clock(dates, clocks), names_bells
+    return pc.if_else(equal_to(clocks, ""), texts(dates), texts(clocks)), False
 
 
 def read_times(roles: Roles, is_open: np.ndarray) -> Times:
-    """Read each row's entry and exit. Days with no times stand for their ends. Open rows may be in the future."""
-    table, dates, ends = roles.table, roles.cells("date"), roles.cells("outcome_date")
-    clock = clock_column(roles)
-    if clock and holds_only_clocks(table.column(clock)):
-        dates = _with_clock(dates, table.column(clock))
-    elif clock:
-        stamps = texts(table.column(clock))
-        dates = pc.if_else(equal_to(stamps, ""), texts(dates), stamps)
+    """Read each row's entry, exit and deadline. Days with no times stand for their ends.
+
+    Open rows may be in the future.
+    """
+    table, layout = roles.table, roles.layout
+    dates, names_bells = _dates_with_times(roles)
     start, end = read_timestamps(
-        table, [dates, ends], roles.layout.date_order, 'date_order = "{}"', may_be_future=is_open
+        table, [dates, roles.cells("outcome_date")], layout.date_order, DATE_ORDER_SETTING, may_be_future=is_open
     )
-    entries, exits = _local_moments(start), _local_moments(end)
-    if _has_times(start) and np.isfinite(start.offset).any():
-        entries -= _offsets(start)
-        exits -= _offsets(end if _has_times(end) and np.isfinite(end.offset).any() else start)
+    # The bells' times only put a day's rows in order, so they stay on their day.
+    entries, exits = _entries_and_exits(start, end, "UTC" if names_bells else layout.timezone)
+    exits_in_utc = exits if start.has_times and not names_bells else in_utc(end, layout.timezone)
+    deadlines = read_deadlines(roles, start, exits_in_utc)
     days, outcome_days = (each.day.astype("M8[s]")[each.places] for each in (start, end))
-    both_timed = _has_times(start) and _has_times(end)
+    both_timed = start.has_times and end.has_times
     first, last = (entries, exits) if both_timed else (days, outcome_days)
     unit = "M8[m]" if both_timed else "M8[D]"
     table.note(
@@ -113,7 +131,7 @@ def read_times(roles: Roles, is_open: np.ndarray) -> Times:
             "Correct one of them."
         ),
     )
-    return Times(days, outcome_days, entries, np.maximum(exits, entries, out=exits))
+    return Times(days, outcome_days, entries, np.maximum(exits, entries, out=exits), deadlines)
 
 
 def with_holding_period(times: Times, trading_days: int) -> Times:

@@ -24,7 +24,7 @@ def lines(model, signal, **more):
 
 @pytest.mark.slow
 def test_one_command_from_a_backtest_to_the_report(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("recall_pipeline.rows.inputs.read_predictions", lambda *_: pytest.fail("it was read twice"))
+    monkeypatch.setattr("recall_pipeline.rows.inputs.read_answer_file", lambda *_: pytest.fail("it was read twice"))
     answers = [
         lines("cheat", WORLD.cheating(WORLD.remembered(150))),
         lines("honest", WORLD.honest(0.4))[(WORLD.step + WORLD.subject) % 10 > 0].sample(frac=1, random_state=0),

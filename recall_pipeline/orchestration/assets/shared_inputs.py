@@ -11,21 +11,48 @@ from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.orchestration.graph import INPUTS, AssetContext, AssetOutput, asset
 from recall_pipeline.results import migrations
 from recall_pipeline.rows.ids import positions_of
-from recall_pipeline.rows.inputs import Inputs, RowNotes, corpus, inputs_digest, layout_of, read_inputs, write_imported
+from recall_pipeline.rows.inputs import (
+    Inputs,
+    RowNotes,
+    corpus,
+    inputs_digest,
+    layout_of,
+    read_inputs,
+    require_outcomes,
+    write_imported,
+)
 from recall_pipeline.rows.questions import questions as all_questions
 from recall_pipeline.stamps import Stored
 from recall_pipeline.store import write_json, write_parquet
 
 
 @lru_cache(maxsize=1)
-def _read_rows(path: Path, version: str, seed: int) -> tuple[pd.DataFrame, Panel]:
+def _read_rows(path: Path, version: str, seed: int) -> tuple[pd.DataFrame, Panel | None]:
     rows = pd.read_parquet(path)
-    return rows, Panel.of(rows, seed)
+    return rows, None if rows.empty else Panel.of(rows, seed)
 
 
 def rows_and_panel(context: AssetContext, evaluation_rows: Stored) -> tuple[pd.DataFrame, Panel]:
-    """Return the rows and their panel. They are kept in memory from step to step, since most steps read them."""
-    return _read_rows(evaluation_rows.path(), evaluation_rows.version, context.study.settings.seed)
+    """Return the rows and their panel. They are kept in memory from step to step, since most steps read them.
+
+    Raises InputError if all the study's rows are open.
+    """
+    rows, panel = _read_rows(evaluation_rows.path(), evaluation_rows.version, context.study.settings.seed)
+    require_outcomes(context.study, rows)
+    assert panel is not None
+    return rows, panel
+
+
+def exposures_for(context: AssetContext, evaluation_rows: Stored) -> pd.DataFrame:
+    """Return the study's `factors` and `groups` for each of the rows, in their order.
+
+    A factor is a float column with NaN for a blank, and the groups are text with '' for a blank.
+    """
+    settings = context.study.settings
+    if not settings.exposure_names:
+        return pd.DataFrame(index=rows_and_panel(context, evaluation_rows)[0].index)
+    exposures = evaluation_rows.table("exposures.parquet")
+    return exposures.astype({settings.groups: "str"}) if settings.groups else exposures
 
 
 def forecast_for(rows: pd.DataFrame, control_forecast: Stored) -> Any:
@@ -45,10 +72,13 @@ def evaluation_rows(
         write_parquet(context.path("evaluation_rows.parquet"), inputs.rows),
         write_parquet(context.path("open_rows.parquet"), inputs.open_rows),
         write_imported(context.path("imported_answers.parquet"), inputs.imported),
-        write_json(context.path("rows.json"), RowNotes(inputs.cutoffs, inputs.advice)),
+        write_imported(context.path("imported_open_answers.parquet"), inputs.imported_open),
+        write_parquet(context.path("exposures.parquet"), inputs.exposures),
+        write_json(context.path("rows.json"), RowNotes(inputs.cutoffs, inputs.advice, inputs.live_only)),
     ]
     notes = {"dagster/row_count": len(inputs.rows), "dates": inputs.rows["date"].nunique()}
-    return AssetOutput(files, notes | {"advice": " ".join(inputs.advice) or "none"})
+    notes |= {"open rows": len(inputs.open_rows), "advice": " ".join(inputs.advice) or "none"}
+    return AssetOutput(files, notes)
 
 
 def _corpus_settings(context: AssetContext, key: str) -> list[Any]:

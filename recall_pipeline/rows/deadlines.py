@@ -1,0 +1,59 @@
+"""The two moments that decide whether an answer is live: its row's deadline, and when it was recorded."""
+
+import numpy as np
+
+from recall_pipeline.rows.date_forms import UNKNOWN_ZONE
+from recall_pipeline.rows.dates import DATE_ORDER_SETTING, Timestamps, read_timestamps
+from recall_pipeline.rows.labels import Roles
+from recall_pipeline.rows.table import quoted
+from recall_pipeline.rows.zones import ends_of_days_before, in_utc
+
+
+def _read_stamps(roles: Roles, role: str) -> Timestamps:
+    table, layout, cells = roles.table, roles.layout, roles.cells(role)
+    [stamps] = read_timestamps(table, [cells], layout.date_order, DATE_ORDER_SETTING, may_be_future=True)
+    if layout.timezone == "UTC":
+        table.note_cells(
+            (stamps.offset == UNKNOWN_ZONE)[stamps.places],
+            cells,
+            f"the zone of the {role} {{}} is not clear. Write its offset, such as -05:00, or set `timezone`.",
+        )
+    return stamps
+
+
+def _default_deadlines(start: Timestamps, exits: np.ndarray, timezone: str) -> np.ndarray:
+    """Return each row's entry, or the end of its day if it has only a day.
+
+    Where the outcome falls within that day, it may be known at any time of it, so the day before is taken.
+    """
+    deadlines = in_utc(start, timezone)
+    has_only_a_day = np.isnan(start.clock)[start.places] | (not start.has_times)
+    ends_that_day = has_only_a_day & (deadlines >= exits)
+    if ends_that_day.any():
+        deadlines[ends_that_day] = ends_of_days_before(start.days[ends_that_day], timezone)
+    return deadlines
+
+
+def read_deadlines(roles: Roles, start: Timestamps, exits: np.ndarray) -> np.ndarray:
+    """Return each row's deadline in UTC. `start` has the rows' dates, and `exits` their exits in UTC."""
+    timezone = roles.layout.timezone
+    defaults = _default_deadlines(start, exits, timezone)
+    if not roles.has("deadline"):
+        return defaults
+    stamps = _read_stamps(roles, "deadline")
+    # Tokyo's opening bell is at midnight in UTC.
+    stated = in_utc(stamps, timezone, has_times=stamps.has_times or stamps.has_zones)
+    cells = roles.cells("deadline")
+    roles.table.note(
+        stated >= exits,
+        lambda row: (
+            f"the deadline {quoted(cells, row)} is not before the row's exit, {exits[row]} UTC, so an answer that "
+            "knew the outcome would count as live. Give the moment at which the trade starts."
+        ),
+    )
+    return np.where(np.isnat(stated), defaults, stated)
+
+
+def read_answer_times(roles: Roles) -> np.ndarray:
+    """Return when each answer was recorded, in UTC. Where that is in doubt, it is the later moment."""
+    return in_utc(_read_stamps(roles, "answered_at"), roles.layout.timezone, latest=True)
