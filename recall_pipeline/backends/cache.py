@@ -6,8 +6,10 @@ import sqlite3
 import threading
 import time
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +32,15 @@ class Reply(NamedTuple):
     seconds: float = 0.0
 
 
+@dataclass
+class _Write:
+    """The rows of one `put`, on their way to the file."""
+
+    rows: list[tuple[bytes, bytes, int, float]]
+    replace: bool
+    is_committed: bool = False
+
+
 # Returns what the index keeps for a reply: a note, of two fields with a space between them, and optionally a digest,
 # which is a compact copy that is quicker to read.
 Describe = Callable[[Reply], tuple[str, bytes | None]]
@@ -49,6 +60,8 @@ class ReplyCache:
         self.path = folder / "replies" / f"{digest(*identity)[:32]}.sqlite"
         self._database = Database(self.path)
         self._is_verified = False
+        self._unwritten: deque[_Write] = deque()
+        self._commit_lock = threading.Lock()
         # Neither of these two may be used by two threads at once.
         self._codec_lock = threading.Lock()
         self._compress = zstandard.ZstdCompressor(write_checksum=True).compress
@@ -76,13 +89,19 @@ class ReplyCache:
         redacted = [(key, self._redact(reply)) for key, reply in entries]
         with self._codec_lock:
             packed = [(key, self._compress(reply.body), reply.status, reply.seconds) for key, reply in redacted]
-
-        def insert(db: sqlite3.Connection) -> None:
-            if replace:
-                _delete(db, [row[0] for row in packed])
-            db.executemany("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)", packed)
-
-        self._database.write(insert)
+        own = _Write(packed, replace)
+        self._unwritten.append(own)
+        # A group commit: syncing the disk is the slow part, so one thread also writes for those that queue behind it.
+        with self._commit_lock:
+            if own.is_committed:
+                return
+            group = [self._unwritten.popleft() for _ in range(len(self._unwritten))]
+            # It is missing if another thread took it and failed.
+            if not any(write is own for write in group):
+                group.append(own)
+            self._database.write(partial(_insert, writes=group))
+            for write in group:
+                write.is_committed = True
 
     def _decompress_rows(self, rows: Iterable[Sequence[Any]]) -> tuple[dict[bytes, Reply], list[bytes]]:
         """Return the rows' replies by key, and the keys of the rows that are damaged."""
@@ -189,6 +208,13 @@ class ReplyCache:
         db.executemany("INSERT OR REPLACE INTO digests VALUES (?, ?, ?, ?)", digests)
         db.execute("DELETE FROM survey_2")
         db.execute("INSERT INTO survey_2 VALUES (?, ?)", (last_row, usual))
+
+
+def _insert(db: sqlite3.Connection, writes: Sequence[_Write]) -> None:
+    for write in writes:
+        if write.replace:
+            _delete(db, [row[0] for row in write.rows])
+        db.executemany("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)", write.rows)
 
 
 def _delete(db: sqlite3.Connection, keys: Sequence[bytes]) -> int:

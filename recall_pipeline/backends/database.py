@@ -14,8 +14,9 @@ from typing import Any, TypeVar
 import zstandard
 
 from recall_pipeline.backends import salvage
+from recall_pipeline.backends.request_lock import request_lock
 from recall_pipeline.errors import InputError, ModelError
-from recall_pipeline.store import file_lock, replacing
+from recall_pipeline.store import replacing
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -110,7 +111,7 @@ class Database:
 
     def _write_lock(self) -> AbstractContextManager[Any]:
         """Take a lock on a separate file, since SQLite's own lock is on the file that a repair replaces."""
-        return file_lock(self._beside(".write-lock")).acquire(poll_interval=0.001)
+        return request_lock(self._beside(".write-lock"))
 
     def _beside(self, suffix: str) -> Path:
         return self.path.with_name(self.path.name + suffix)

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -38,6 +39,13 @@ class _SocketTrackingAdapter(HTTPAdapter):
         return pool
 
 
+@dataclass
+class _InFlight:
+    started: float
+    seconds: float
+    is_aborted: bool = False
+
+
 class HttpSession:
     """One thread's persistent connection to a provider."""
 
@@ -52,34 +60,63 @@ class HttpSession:
         self._settings = lru_cache(maxsize=4)(
             lambda url: self._session.merge_environment_settings(url, {}, None, None, None)
         )
+        self._blank_request = lru_cache(maxsize=4)(
+            lambda method, url: requests.Request(method, url, headers=self._session.headers).prepare()
+        )
+        self._watch_lock = threading.Lock()
+        self._in_flight: _InFlight | None = None
+        self._has_watcher = False
 
     def exchange(self, method: str, url: str, seconds: float, **options: Any) -> requests.Response:
         """Send a request and return its response. Raise requests.Timeout if the whole takes longer than `seconds`."""
-        done = threading.Event()
-        aborted = threading.Event()
-        threading.Thread(target=self._enforce_deadline, args=(seconds, done, aborted), daemon=True).start()
+        flight = _InFlight(time.monotonic(), seconds)
+        self._watch(flight)
         try:
             timeout = (min(_SECONDS_TO_CONNECT, seconds), seconds)
-            request = self._session.prepare_request(requests.Request(method, url, **options))
+            request = self._prepare(method, url, **options)
             response = self._session.send(request, timeout=timeout, allow_redirects=False, **self._settings(url))
-            if not aborted.is_set():
+            if not flight.is_aborted:
                 return response
         except requests.RequestException:
-            if not aborted.is_set():
+            if not flight.is_aborted:
                 raise
         finally:
-            done.set()
+            with self._watch_lock:
+                self._in_flight = None
         self._waiter.check()
         raise requests.Timeout
 
-    def _enforce_deadline(self, seconds: float, done: threading.Event, aborted: threading.Event) -> None:
-        started = time.monotonic()
-        while not done.wait(min(TICK_SECONDS, seconds)):
-            waited = time.monotonic() - started
-            if waited >= seconds or self._waiter.out_of_grace:
-                aborted.set()
-                for open_socket in list(self._adapter.sockets.values()):
-                    with suppress(OSError):
-                        open_socket.shutdown(socket.SHUT_RDWR)
-            elif waited > _SECONDS_BEFORE_LOGGING:
-                self._waiter.say(f"a reply from {self._name}", f"up to {seconds:.0f} s", logging.INFO)
+    def _prepare(
+        self, method: str, url: str, auth: Any, json: Any = None, data: Any = None, files: Any = None
+    ) -> requests.PreparedRequest:
+        """Build the request without `Session.prepare_request`, whose merging of settings is a third of its cost."""
+        request = self._blank_request(method, url).copy()
+        if self._session.cookies:
+            request.prepare_cookies(self._session.cookies.copy())
+        request.prepare_body(data, files, json)
+        return auth(request)
+
+    def _watch(self, flight: _InFlight) -> None:
+        """Have a thread enforce the request's time limit. It serves later requests too, until it finds none."""
+        with self._watch_lock:
+            self._in_flight = flight
+            if not self._has_watcher:
+                threading.Thread(target=self._enforce_deadlines, daemon=True).start()
+                self._has_watcher = True
+
+    def _enforce_deadlines(self) -> None:
+        while True:
+            time.sleep(TICK_SECONDS)
+            with self._watch_lock:
+                flight = self._in_flight
+                if flight is None:
+                    self._has_watcher = False
+                    return
+                waited = time.monotonic() - flight.started
+                if waited >= flight.seconds or self._waiter.out_of_grace:
+                    flight.is_aborted = True
+                    for open_socket in list(self._adapter.sockets.values()):
+                        with suppress(OSError):
+                            open_socket.shutdown(socket.SHUT_RDWR)
+                elif waited > _SECONDS_BEFORE_LOGGING:
+                    self._waiter.say(f"a reply from {self._name}", f"up to {flight.seconds:.0f} s", logging.INFO)

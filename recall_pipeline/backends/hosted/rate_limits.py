@@ -5,14 +5,14 @@ import random
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import Timeout
 
+from recall_pipeline.backends.request_lock import request_lock
 from recall_pipeline.backends.waiting import SECONDS_IN_SILENCE, Waiter
-from recall_pipeline.store import digest, file_lock
+from recall_pipeline.store import digest
 from recall_pipeline.study.providers import Provider
 
 MAX_PAUSE_SECONDS = 600
@@ -32,7 +32,7 @@ class SharedNumber:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.lock = file_lock(path.with_name(f"{path.name}.lock"))
+        self.lock_path = path.with_name(f"{path.name}.lock")
 
     def get(self) -> float:
         try:
@@ -55,13 +55,12 @@ class RateLimiter:
         self._waiter = waiter
         self._address = provider.base_url
         self._thread_state = threading.local()
-        # Each thread's hold on a lock is its own.
-        self._slot_lock = cache(lambda slot: file_lock(self._folder / f"slot-{slot}.lock"))
+        self._slot_paths = [self._folder / f"slot-{slot}.lock" for slot in range(self._slots)]
         self.interval = seconds_between_calls(provider)
 
     def pause(self, seconds: float) -> None:
         """Hold back every run that uses this provider."""
-        with self._next_start.lock:
+        with request_lock(self._next_start.lock_path):
             self._next_start.set(max(self._next_start.get(), time.time() + seconds))
 
     @contextmanager
@@ -76,7 +75,7 @@ class RateLimiter:
 
     def _claim_start(self) -> float:
         """Claim the next start time and return 0 if it is due. Otherwise return the seconds until it is."""
-        with self._next_start.lock.acquire(poll_interval=0.001):
+        with request_lock(self._next_start.lock_path):
             due = self._next_start.get()
             now = time.time()
             # A start that is further off than any pause comes from a clock that was since set back.
@@ -94,15 +93,12 @@ class RateLimiter:
         while True:
             for step in range(self._slots):
                 self._thread_state.slot = (first + step) % self._slots
-                lock = self._slot_lock(self._thread_state.slot)
-                try:
-                    lock.acquire(blocking=False)
-                except Timeout:
-                    continue
-                try:
+                with ExitStack() as held:
+                    try:
+                        held.enter_context(request_lock(self._slot_paths[self._thread_state.slot], blocking=False))
+                    except Timeout:
+                        continue
                     yield
-                finally:
-                    lock.release()
                 return
             self._waiter.sleep(0.05)
             if time.monotonic() - started > SECONDS_IN_SILENCE:

@@ -3,13 +3,13 @@
 import mmap
 import os
 import struct
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from recall_pipeline.store import digest, file_lock
+from recall_pipeline.backends.request_lock import request_lock
+from recall_pipeline.store import digest
 
 _RECORD = struct.Struct("<qqqd")
 
@@ -34,16 +34,14 @@ class SpendingCounter:
         self._lock = lock
         self._path = path
         self._memory = mmap.mmap(-1, _RECORD.size)
-        self._own_lock = threading.Lock()
 
     @contextmanager
     def locked(self) -> Iterator[Spending]:
         """Yield the spending under a lock, and save any change to it unless the block raises."""
-        # Threads queue on their own lock first, since a file's lock can only be polled.
-        with self._own_lock, file_lock(self._lock).acquire(poll_interval=0.001):
+        with request_lock(self._lock):
             spending = Spending(*_RECORD.unpack(self._load()))
             yield spending
-            self._save(_RECORD.pack(*astuple(spending)))
+            self._save(_RECORD.pack(spending.calls, spending.spent, spending.reserved, spending.reserved_until))
 
     def _load(self) -> bytes:
         if self._path is None:
