@@ -106,6 +106,11 @@ class BackendRunner:
             hashed = hashed[~hashed["question"].isin(self._known.index)]
         hashes = hashed["question"].to_numpy()
         prompts, texts, answers, tokens, forms = (hashed[name].tolist() for name in _WORDING)
+        # The table has one name for both, which is in its stored hashes, but only a forecast is given on a scale.
+        forms = [
+            "past direction" if arm == "recall" and form == "direction" else form
+            for arm, form in zip(hashed["arm"].tolist(), forms, strict=True)
+        ]
         _, first_positions = np.unique(hashes, return_index=True)
         # Not pandas' groupby, whose overhead would slow Guard on a single prompt.
         groups: dict[tuple[bool, bool, Form], list[int]] = defaultdict(list)

@@ -7,8 +7,9 @@ from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 Evidence = Literal["prompt", "reply", "none"]
-# What a prompt asks for: which way it went, how far in percent, or which of "A" (+1) and "B" (-1) is right.
-Form = Literal["direction", "size", "choice"]
+# What a prompt asks for. "direction" is a forecast, which a model with a `scale` gives on that scale. The others are
+# which way it went, how far in percent, and which of "A" (+1) and "B" (-1) is right.
+Form = Literal["direction", "past direction", "size", "choice"]
 NO_REPLY = "no reply"
 TOO_LONG = "longer than the model's context"
 

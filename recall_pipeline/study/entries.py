@@ -6,6 +6,7 @@ from typing import Annotated, Final, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from recall_pipeline.study.providers import LOCAL, ExtraBody, Price
+from recall_pipeline.study.scales import Scale
 from recall_pipeline.study.validators import Section, last_day, lowered, template_fields
 
 DEFAULT_INSTRUCTION = (
@@ -62,6 +63,7 @@ class ModelEntry(Section):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     system_prompt: Annotated[str, Field(pattern=r"\S")] | None = None
     prompt_template: Annotated[str, AfterValidator(_wraps_the_prompt)] | None = None
+    scale: Scale | None = None
     temperature: float | None = Field(default=None, ge=0, le=2)
     extra_body: ExtraBody = Field(default_factory=dict)
     price: Price | None = None
@@ -83,6 +85,8 @@ class ModelEntry(Section):
             raise ValueError(f"these are for local models: {local_only}; remove them")
         if self.plant and self.cutoff == LIVE:
             raise ValueError("a planted model is taught the rows up to its cutoff; give that as a date")
+        if self.plant and self.scale:
+            raise ValueError("a planted model is taught the answer words, and no rating; remove scale")
         if self.plant and self.name:
             raise ValueError("a planted model is made from plant.base; remove name")
         return self

@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import Field
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.study.entries import Answers, ModelEntry
+from recall_pipeline.study.entries import DEFAULT_INSTRUCTION, YES_NO_INSTRUCTION, Answers, ModelEntry
 from recall_pipeline.study.providers import BATCH_PRESETS, LOCAL, Price, Provider, may_take_batches, merged
+from recall_pipeline.study.scales import Scale, scale_instruction
 from recall_pipeline.study.settings import Settings
 from recall_pipeline.study.validators import Section
 
@@ -26,6 +27,8 @@ _OWN_FIELDS = {
     "echo": _BY_THE_PROBE,
 }
 _NO_PART_OF_IDENTITY = {"id", "folder", "predictions", "provider", "provider_name", "extra_body"}
+# These are part of an identity only where they are set, so that a model without them keeps its stored table.
+_OPTIONAL_IN_IDENTITY = ("scale",)
 
 
 class Source(Section):
@@ -42,6 +45,7 @@ class Source(Section):
     precision: str = "auto"
     system_prompt: str | None = None
     prompt_template: str | None = None
+    scale: Scale | None = None
     temperature: float | None = None
     extra_body: dict[str, Any] = Field(default_factory=dict)
     price: Price | None = None
@@ -63,6 +67,27 @@ class Source(Section):
             return math.inf, math.inf
         return self.provider.max_calls, math.inf if self.provider.max_usd is None else self.provider.max_usd
 
+    @property
+    def instruction(self) -> str:
+        """The text that follows a forecast's prompt: the study's own if it has one, or else one that fits the scale."""
+        if self.scale and self.answers.instruction in (DEFAULT_INSTRUCTION, YES_NO_INSTRUCTION):
+            return scale_instruction(self.scale, self.yes_no)
+        return self.answers.instruction
+
+    @property
+    def direction_instruction(self) -> str:
+        """The text that asks for a direction. Where there is a scale, the study's own text asks for a rating."""
+        if self.scale:
+            return YES_NO_INSTRUCTION if self.yes_no else DEFAULT_INSTRUCTION
+        return self.answers.instruction
+
+    def wording(self) -> list[Any]:
+        """Return all that words a forecast besides its row's prompt. Ledgers keep its hash, so it may never change."""
+        asked_by: str | list[str] = self.instruction
+        if self.provider_name == LOCAL:  # It is sent no instruction, and is offered the answer words or its scale.
+            asked_by = [] if self.scale else [self.answers.up, self.answers.down, self.answers.flat]
+        return [self.prompt_template, self.system_prompt, asked_by, self.scale]
+
     def for_rows(self, has_flat: bool, yes_no: bool) -> "Source":
         # Offering "flat" where no row is flat could only make a local model wrong.
         directions = (1, -1, 0) if has_flat else (1, -1)
@@ -79,6 +104,7 @@ class Source(Section):
         """Return all that shapes the replies, their parsing or their cost, but no folder's or file's content."""
         # `batch` only says how the next replies are bought: each stored one knows its own price.
         left_out = _NO_PART_OF_IDENTITY | {"batch"}
+        left_out |= {key for key in _OPTIONAL_IN_IDENTITY if getattr(self, key) is None}
         if self.folder:
             left_out.add("name")
         settings = self.model_dump(mode="json", exclude=left_out)

@@ -29,7 +29,7 @@ class CostEstimator:
         if probe.prompt_tokens:
             self._overhead_tokens = max(probe.prompt_tokens - estimate_tokens(question), 0)
         else:
-            self._overhead_tokens = estimate_tokens(f"{source.system_prompt or ''} {source.answers.instruction}")
+            self._overhead_tokens = estimate_tokens(f"{source.system_prompt or ''} {source.instruction}")
         usage = probe.usage or Usage()
         self._output_tokens = usage.output_tokens or estimate_tokens(probe.content)
         at_once = probe_result.reply.seconds / source.provider.max_concurrency

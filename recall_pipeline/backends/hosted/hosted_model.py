@@ -17,12 +17,11 @@ from recall_pipeline.backends.hosted.cache_misses import Answered, CacheMisses, 
 from recall_pipeline.backends.hosted.client import Client
 from recall_pipeline.backends.hosted.completion import decode_completion
 from recall_pipeline.backends.hosted.cost_estimates import CostEstimator
-from recall_pipeline.backends.hosted.parse_direction import DirectionParser
-from recall_pipeline.backends.hosted.parse_recall import parse_choice, parse_size
+from recall_pipeline.backends.hosted.parsers import instructions_for, parsers_for
 from recall_pipeline.backends.hosted.probe import Probe, ProbeResult
 from recall_pipeline.backends.hosted.prompt_cache import PromptCache
-from recall_pipeline.backends.hosted.request_templates import CHAT, INSTRUCTIONS, Call, RequestTemplate
-from recall_pipeline.backends.hosted.row_reader import ParseAnswer, RowReader
+from recall_pipeline.backends.hosted.request_templates import CHAT, Call, RequestTemplate
+from recall_pipeline.backends.hosted.row_reader import RowReader
 from recall_pipeline.backends.hosted.sending import Sender
 from recall_pipeline.backends.hosted.spending import SpendingCounters
 from recall_pipeline.backends.protocol import Abilities, Ask, Backend, Form, Prediction, Quote
@@ -44,12 +43,7 @@ class HostedModel(Backend):
         self._prompt_cache = PromptCache(source, self._billing)
         redact = partial(keys.redact_reply, provider=source.provider)
         self.cache = ReplyCache(cache, source.provider.base_url, source.name, source.revision, redact=redact)
-        self._parser = DirectionParser(source.answers.words, source.yes_no)
-        self._parsers: dict[Form, ParseAnswer] = {
-            "direction": self._parser.parse,
-            "size": parse_size,
-            "choice": parse_choice,
-        }
+        self._parsers = parsers_for(source)
 
     def _connect(self) -> Client:
         waiter = Waiter(lambda: self.cancelled())
@@ -68,7 +62,8 @@ class HostedModel(Backend):
 
     @cached_property
     def probe_result(self) -> ProbeResult:
-        probe_result = Probe(self._source, self._connect(), self.cache, self._parser, self._fetch_lock).run()
+        parse = self._parsers["direction"]
+        probe_result = Probe(self._source, self._connect(), self.cache, parse, self._fetch_lock).run()
         self._billing.note_probe(
             probe_result.expected_model, probe_result.control(CHAT).body, decode_completion(probe_result.reply.body)
         )
@@ -81,7 +76,11 @@ class HostedModel(Backend):
     @cached_property
     def _chats(self) -> dict[str, RequestTemplate]:
         chat = self.probe_result.chat
-        return {"direction": chat} | {form: chat.with_instruction(text) for form, text in INSTRUCTIONS.items()}
+        # Forms with one instruction share one request, so that a prompt in both is sent once.
+        return {
+            form: chat if text == chat.instruction else chat.with_instruction(text)
+            for form, text in instructions_for(self._source).items()
+        }
 
     def abilities(self) -> Abilities:
         return self.probe_result.abilities

@@ -15,7 +15,7 @@ from recall_pipeline.backends.hosted.client import Client, NoReply
 from recall_pipeline.backends.hosted.completion import Completion, decode_completion
 from recall_pipeline.backends.hosted.logprobs import echoed_tokens, reply_tokens
 from recall_pipeline.backends.hosted.model_identity import require_same_model
-from recall_pipeline.backends.hosted.parse_direction import DirectionParser
+from recall_pipeline.backends.hosted.parsers import ParseAnswer
 from recall_pipeline.backends.hosted.request_templates import (
     CHAT,
     ECHO,
@@ -74,13 +74,13 @@ class Probe:
         source: Source,
         client: Client,
         cache: ReplyCache,
-        parser: DirectionParser,
+        parse: ParseAnswer,
         fetch_lock: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self._source = source
         self._client = client
         self._cache = cache
-        self._parser = parser
+        self._parse = parse
         self._question = YES_NO_QUESTION if source.answers.instruction == YES_NO_INSTRUCTION else QUESTION
         self._refusals: list[tuple[bytes, Reply]] = []
         self._expected_model: str | None = None
@@ -115,7 +115,7 @@ class Probe:
         return ProbeResult(abilities, expected_model, chat, echo, self._question, reply)
 
     def _readable(self, completion: Completion) -> bool:
-        return self._parser.parse(completion.content, completion.cut_off).direction is not None
+        return self._parse(completion.content, completion.cut_off).direction is not None
 
     def _ask(self, request: RequestTemplate, prompt: str) -> Reply:
         """Return the stored reply to a request if it can be trusted, and otherwise ask the server."""

@@ -14,11 +14,6 @@ ECHO = "/completions"
 MAX_TOKENS = 256
 MAX_TOKENS_TO_REASON = 4096
 HIGHEST_MAX_TOKENS = 16384
-INSTRUCTIONS = {
-    "size": "From memory, give that move in percent, with its sign. If you don't remember it, say unknown. "
-    "Reply with this line only:\nMove: <a signed percentage, or unknown>",
-    "choice": "Choose A or B. If you can't tell, say unknown. Reply with this line only:\nAnswer: <A, B or unknown>",
-}
 
 
 class RequestTemplate:
@@ -31,7 +26,7 @@ class RequestTemplate:
         if path == ECHO:
             instruction = ""
         elif instruction is None:
-            instruction = source.answers.instruction
+            instruction = source.instruction
         self.instruction = instruction
         self._system = [source.system_prompt] if source.system_prompt and path == CHAT else []
         own = {"model": source.name, **parameters}

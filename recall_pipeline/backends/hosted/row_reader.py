@@ -1,7 +1,5 @@
 """Build a row's Prediction from its stored replies."""
 
-from collections.abc import Callable
-
 from recall_pipeline.backends.cache import Reply, ReplyCache
 from recall_pipeline.backends.hosted import faults, keys
 from recall_pipeline.backends.hosted.batch_results import BATCHED
@@ -11,7 +9,7 @@ from recall_pipeline.backends.hosted.cost_estimates import CostEstimator
 from recall_pipeline.backends.hosted.digests import decode_stored
 from recall_pipeline.backends.hosted.logprobs import echoed_tokens, reply_tokens
 from recall_pipeline.backends.hosted.model_identity import is_other_model
-from recall_pipeline.backends.hosted.parsing import Answer
+from recall_pipeline.backends.hosted.parsers import ParseAnswer
 from recall_pipeline.backends.hosted.request_templates import RequestTemplate
 from recall_pipeline.backends.hosted.token_prices import BATCH_SHARE, min_tokens
 from recall_pipeline.backends.protocol import NO_REPLY, TOO_LONG, Prediction, Tokens
@@ -21,7 +19,6 @@ from recall_pipeline.text import printable
 _TOKENS_BEFORE_TRUNCATION = 1000
 # Split characters and an end-of-turn mark make a reply's tokens longer than its text, but by less than this.
 _SPARE_CHARACTERS = 16
-ParseAnswer = Callable[[str, bool], Answer]
 _Decoded = tuple[Completion, Tokens | None]
 
 

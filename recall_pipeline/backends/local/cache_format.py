@@ -61,17 +61,24 @@ class Chat:
 
 @dataclass(frozen=True)
 class ScoringRequest:
-    """What to compute for a prompt: the words that may follow it, and whether its own tokens are scored."""
+    """What to compute for a prompt: the words that may follow it, and whether its own tokens are scored.
+
+    `cue` is given where the words are the numbers of a scale. It is the text that leads up to them: after the prompt,
+    or at the start of a chat's answer.
+    """
 
     words: tuple[str, ...]
     tokens: bool
     chat: Chat | None = None
     longrope: bool = False
+    cue: str = ""
 
     @cached_property
     def key_of(self) -> Callable[[str], bytes]:
         """Return the function that gives a prompt's cache key."""
-        variant = self.chat or self.tokens
+        variant: object = self.chat or self.tokens
+        if self.cue:
+            variant = [variant, self.cue]
         # Under the usual keys, a LongRoPE model may have results that a long prompt in their batch made wrong.
         if self.longrope:
             return key_maker(self.words, variant, "longrope")

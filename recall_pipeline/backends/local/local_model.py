@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from recall_pipeline.backends.cache import Reply, ReplyCache
-from recall_pipeline.backends.local import weights
+from recall_pipeline.backends.local import ratings, weights
 from recall_pipeline.backends.local.cache_format import (
     Chat,
     Scored,
@@ -27,6 +27,7 @@ from recall_pipeline.backends.local.cache_format import (
 from recall_pipeline.backends.progress import Progress
 from recall_pipeline.backends.protocol import TOO_LONG, Abilities, Ask, Backend, Form, Prediction, Quote, Tokens
 from recall_pipeline.backends.waiting import Waiter
+from recall_pipeline.study.scales import Scale, scale_label, scale_question
 from recall_pipeline.study.sources import Source
 
 if TYPE_CHECKING:
@@ -61,14 +62,30 @@ class LocalModel(Backend):
         words = self._source.answers.words
         return words, {direction: words[direction] for direction in self._source.directions}
 
+    def _scale_of(self, form: Form) -> Scale | None:
+        return self._source.scale if form == "direction" else None
+
+    def _rating_request(self, scale: Scale, in_chat: bool) -> ScoringRequest:
+        """Return the request that asks for a number on the scale. A base model gets the question as plain text."""
+        question = scale_question(scale, self._source.yes_no)
+        label = f"{scale_label(scale)}:"
+        words = tuple(ratings.offered(scale))
+        if in_chat:
+            conversation = Chat(f"{question} Answer with the number only.", self._source.system_prompt, self._template)
+            return ScoringRequest(words, False, conversation, self._longrope, label)
+        return ScoringRequest(words, False, None, self._longrope, f"\n\n{question}\n{label}")
+
     def _requests(self, ask: Ask, chat: bool) -> tuple[ScoringRequest | None, ScoringRequest | None]:
         """Return the request for the ask's answers and the one for its token scores, or None where not asked.
 
-        For a base model the two are the same.
+        For a base model with no scale, the two are the same.
         """
         words, offered = (tuple(each.values()) for each in self._words(ask.form))
         plain = ScoringRequest(words, ask.tokens, longrope=self._longrope)
-        if chat or self._source.system_prompt:
+        in_chat = bool(chat or self._source.system_prompt)
+        if scale := self._scale_of(ask.form):
+            answering = self._rating_request(scale, in_chat)
+        elif in_chat:
             unit = "letter" if ask.form == "choice" else "word"
             instruction = f"Answer with one {unit} only: {', '.join(offered[:-1])} or {offered[-1]}."
             conversation = Chat(instruction, self._source.system_prompt, self._template)
@@ -171,12 +188,18 @@ class LocalModel(Backend):
     def read(self, ask: Ask) -> Iterator[Prediction]:
         answering, scoring = self._requests(ask, self._asked_in_chat())
         offered = self._words(ask.form)[1]
+        scale = self._scale_of(ask.form)
         for first in range(0, len(ask.prompts), _PROMPTS_READ_AT_ONCE):
             prompts = ask.prompts[first : first + _PROMPTS_READ_AT_ONCE]
             found = {each: self._cached_results(each, prompts) for each in {answering, scoring} if each}
             answers, texts = (found[each] if each else repeat(None) for each in (answering, scoring))
             for prompt, answer, text in zip(prompts, answers, texts, strict=False):
-                prediction = _answer(answer, answering.words, offered) if answering else Prediction()
+                if not answering:
+                    prediction = Prediction()
+                elif scale and answer and answer.answer_logprobs:
+                    prediction = ratings.expected_rating(scale, answer.answer_logprobs)
+                else:
+                    prediction = _answer(answer, answering.words, offered)
                 if scoring:
                     _add_tokens(prediction, prompt, text)
                 prediction.cost_usd = 0.0
@@ -193,7 +216,7 @@ class LocalModel(Backend):
 
 def _with_tokens(request: ScoringRequest) -> ScoringRequest | None:
     """Return the same request with token scores, if that is another request whose result answers this one."""
-    if request.tokens or request.chat:
+    if request.tokens or request.chat or request.cue:
         return None
     return replace(request, tokens=True)
 

@@ -91,5 +91,5 @@ def agrees(exact: Sequence[Scored], rounded: Sequence[Scored]) -> bool:
 
 
 def _log_odds(results: Sequence[Scored]) -> list[float]:
-    """Return the log odds of up against down, which are the first two answer words."""
+    """Return the log odds of up against down, which are the first two answer words, or a scale's two ends."""
     return [scored.answer_logprobs[0] - scored.answer_logprobs[1] for scored in results]

@@ -76,9 +76,12 @@ class PromptEncoder:
         self.with_tokens = request.tokens
         self._tokenizer = tokenizer
         self._start = start
+        self._cue = request.cue
         self._template_text: tuple[str, str] | None = None
         if request.chat:
             before, after = text_around_prompt(tokenizer, request.chat)
+            if request.cue:
+                after += f"{request.cue} "
             self._template_text = (before, after.rstrip(" "))
             self._special_tokens = special_token_pattern(tokenizer)
             by_word = [self._chat_spellings(word, after, request.words) for word in request.words]
@@ -87,6 +90,8 @@ class PromptEncoder:
         self.spellings = list(chain.from_iterable(by_word))
         self.first_spellings = np.cumsum([0, *map(len, by_word[:-1])])
         self.endings = _endings(self.spellings)
+        # Where each digit is a token, the probability of "1" includes that of "10".
+        self.continuations = _continuations(self.spellings) if request.cue else []
 
     def with_own_stems(self) -> "PromptEncoder":
         """Return a copy in which no answer token is scored in a longer pass than its own spelling needs."""
@@ -118,7 +123,7 @@ class PromptEncoder:
         if self._template_text:
             rows = zip(chosen, self._in_chat(selected), strict=True)
             return [TokenisedPrompt(index, np.array(ids, np.int32)) for index, ids in rows]
-        encoded = self._encode(selected, return_offsets_mapping=self.with_tokens)
+        encoded = self._encode([prompt + self._cue for prompt in selected], return_offsets_mapping=self.with_tokens)
         texts = [
             TokenisedPrompt(n, np.array([self._start, *ids], np.int32))
             for n, ids in zip(chosen, encoded["input_ids"], strict=True)
@@ -138,6 +143,17 @@ class PromptEncoder:
                 head, tail = self._encode([before, after])["input_ids"]
                 ids = head + self._encode(prompt, split_special_tokens=True)["input_ids"] + tail
             yield ids
+
+
+def _continuations(spellings: list[tuple[int, ...]]) -> list[tuple[int, int]]:
+    """Return the positions of each pair of spellings of which the second continues the first, longest first."""
+    pairs = [
+        (short, long)
+        for short, opening in enumerate(spellings)
+        for long, whole in enumerate(spellings)
+        if len(whole) > len(opening) and whole[: len(opening)] == opening
+    ]
+    return sorted(pairs, key=lambda pair: -len(spellings[pair[0]]))
 
 
 def _endings(spellings: list[tuple[int, ...]]) -> list[Ending]:

@@ -19,6 +19,8 @@ _HELD_TOKENS, _HELD_BATCHES = 8192, 8
 # Each row gets a copy of its prefixes' keys and values.
 _COPIED_PER_COMPUTED_TOKEN = 8
 _NO_SLOTS = np.arange(0)
+# What is left of a probability when rounding makes its continuations seem to take all of it.
+_LEAST_SHARE = 1e-7
 
 Batch = list[tuple[int, Scored]]
 
@@ -201,6 +203,9 @@ class Traversal:
             statistics = by_ending[number]
             logprobs = statistics[len(statistics) - len(ending.tokens) :, 0]
             by_spelling += np.bincount(ending.spellings, logprobs, len(by_spelling))
+        for short, long in self._encoder.continuations:
+            share = np.exp(by_spelling[long] - by_spelling[short])
+            by_spelling[short] += np.log(max(1 - share, _LEAST_SHARE))
         return np.logaddexp.reduceat(by_spelling, self._encoder.first_spellings).tolist()
 
 
