@@ -1,0 +1,106 @@
+"""The simulated trials of docs/analysis.md. Each gives, for one seed, what happened."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from recall_pipeline.metrics.backtest import Backtest
+from recall_pipeline.metrics.blend import CleanSignal
+from recall_pipeline.metrics.exposures import Exposures
+from recall_pipeline.metrics.panel import Panel
+from recall_pipeline.metrics.ranked_bets import RankedBets
+from recall_pipeline.metrics.residual import residual_ic
+from recall_pipeline.results.analysis import blend_record
+from recall_pipeline.stats.ranks import centred
+from recall_pipeline.stats.timeline import ALWAYS
+from recall_pipeline_tests.shapes import SHAPES, WITHOUT_SKILL, Shape, Study, random_shape, shows_edge
+
+STOCKS = Shape(days=250, subjects=60, fat_tails=True)
+
+
+def _standard(values):
+    return (values - values.mean()) / values.std()
+
+
+def ics(panel, signal, columns=None, groups=None):
+    """The estimates of the IC and of the residual IC."""
+    backtest = Backtest(panel, signal)
+    exposures = Exposures.of(panel, pd.DataFrame(columns), groups)
+    return backtest.ic(ALWAYS).estimate, residual_ic(RankedBets(backtest, ALWAYS), exposures).estimate
+
+
+def _edges(found):
+    return {"edge shown": shows_edge(found[0]), "residual edge shown": shows_edge(found[1])}
+
+
+def _sector_moves(panel: Panel, sectors):
+    """Each row's sector's mean return at its moment."""
+    return panel.returns - centred(panel.returns, panel.timeline.steps * (sectors.max() + 1) + sectors)
+
+
+def sector_bet(panel, sectors, random):
+    """It foresees part of each sector's move, and knows nothing of the stocks within it."""
+    signal = 0.3 * _standard(_sector_moves(panel, sectors)) + random.standard_normal(len(panel))
+    return _edges(ics(panel, signal, {"sector": sectors}, "sector"))
+
+
+def factor_copy(panel, sectors, random):
+    """The factor has a real edge and a long tail, as a valuation ratio does. The signal is the factor plus noise."""
+    factor = np.exp(0.15 * _standard(panel.outcomes).clip(-3, 3) + random.standard_normal(len(panel)))
+    return _edges(ics(panel, factor + random.standard_normal(len(panel)), {"value": factor}))
+
+
+def stock_picker(panel, sectors, random):
+    """It foresees part of each stock's move beyond its sector's. The factor is of no use to it."""
+    signal = 0.07 * _standard(panel.returns - _sector_moves(panel, sectors)) + random.standard_normal(len(panel))
+    raw, residual = ics(panel, signal, {"value": random.standard_normal(len(panel)), "sector": sectors}, "sector")
+    return {"IC": raw.value, "residual IC": residual.value, **_edges((raw, residual))}
+
+
+def blend_without_skill(panel, sectors, random, models=30):
+    """The models' errors are correlated by a half."""
+    shared = random.standard_normal(len(panel))
+    candidates = {
+        f"m{number}": CleanSignal(Backtest(panel, shared + random.standard_normal(len(panel))), ALWAYS)
+        for number in range(models)
+    }
+    record = blend_record(candidates, Exposures([]))
+    return {"edge shown": record.ic.lo > 0, "said to beat its leader": record.gain.lo > 0}
+
+
+def on_shape(trial, shape, seed):
+    study = Study(shape, seed)
+    return trial(study.panel, study.sectors[study.subject], study.random)
+
+
+def no_residual_skill(shape, seed):
+    """A signal that uses only the past, with the price level as a factor and with the sectors as groups."""
+    study = Study(shape or random_shape(seed), seed)
+    signal = WITHOUT_SKILL[seed % len(WITHOUT_SKILL)](study)
+    columns = {"price": study.price_level() + 0.02 * study.noise(), "sector": study.sectors[study.subject]}
+    return {
+        "with past returns alone": shows_edge(ics(study.panel, signal)[1]),
+        "with a factor and groups": shows_edge(ics(study.panel, signal, columns, "sector")[1]),
+    }
+
+
+TABLES = {
+    "The residual IC": {
+        "A pure sector bet": partial(on_shape, sector_bet, STOCKS),
+        "A copy of a factor plus noise": partial(on_shape, factor_copy, STOCKS),
+        "A stock picker": partial(on_shape, stock_picker, STOCKS),
+    },
+    "A copy of a factor, by shape": {name: partial(on_shape, factor_copy, shape) for name, shape in SHAPES.items()},
+    "No residual skill, by shape": {
+        **{name: partial(no_residual_skill, shape) for name, shape in SHAPES.items()},
+        "Shapes drawn at random": partial(no_residual_skill, None),
+    },
+    "The blend": {
+        "30 models with no skill": partial(on_shape, blend_without_skill, replace(STOCKS, days=120, subjects=20)),
+        "The same, on one series held for 10 days": partial(
+            on_shape, blend_without_skill, SHAPES["One series held for 10 days"]
+        ),
+    },
+}
