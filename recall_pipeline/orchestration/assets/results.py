@@ -10,7 +10,7 @@ import pandas as pd
 from recall_pipeline.answers.metadata import Reference
 from recall_pipeline.answers.selection import minimums
 from recall_pipeline.orchestration.assets.model_calls import REFERENCE
-from recall_pipeline.orchestration.assets.shared_inputs import forecast_for, rows_and_panel
+from recall_pipeline.orchestration.assets.shared_inputs import exposures_for, forecast_for, rows_and_panel
 from recall_pipeline.orchestration.failures import failure_of, is_abandoned
 from recall_pipeline.orchestration.graph import (
     RESULTS,
@@ -104,7 +104,7 @@ def _rank(
         provisional=judgement.provisional,
         advice=evaluation_rows.value(RowNotes, "rows.json").advice,
     )
-    result = with_analysis(result, entries, rows["subject"], pd.DataFrame(), None)
+    result = with_analysis(result, entries, rows["subject"], exposures_for(context, evaluation_rows), settings.groups)
     details = {model_id: stored.value(Details, "details.json") for model_id, stored in done.items()}
     return result, gather_exhibits(study, rows, result, entries, details)
 
@@ -159,7 +159,7 @@ def _on_unreadable_study(store: Store, message: str) -> FailureDisplay:
 
 def _notes(result: Result, exhibits: Exhibits) -> dict[str, Any]:
     """Return top3's metadata. The UI shows plain text in full, and folds Markdown away behind a click."""
-    curve = charts.address(exhibits.equity, 240, 640) if exhibits.equity else None
+    curve = charts.address(exhibits.equity) if exhibits.equity else None
     return overview.entries(result) | {"top3.md": {"md": markdown.top3_markdown(result, curve)}}
 
 
@@ -218,7 +218,7 @@ def top3(
     ]
     (root / "equity.svg").unlink(missing_ok=True)
     if exhibits.equity:
-        files.append(write_text(root / "equity.svg", charts.svg(exhibits.equity, 280, "760")))
+        files.append(write_text(root / "equity.svg", charts.svg(exhibits.equity)))
     return AssetOutput(files, _notes(result, exhibits) | {"path": str(root / "top3.md")}, checks)
 
 
