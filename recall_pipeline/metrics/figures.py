@@ -7,7 +7,7 @@ from recall_pipeline.stats.score_series import ScoreSeries
 from recall_pipeline.stats.timeline import Timeline
 
 # A figure from fewer bets than this is not given.
-FEWEST_BETS = 20
+FEWEST_BETS = 30
 NO_LIMIT = 1e9
 
 

@@ -11,7 +11,7 @@ from recall_pipeline.stats.estimates import Interval
 from recall_pipeline.stats.timeline import Period
 
 _MOST_BINS = 10
-_ROWS_A_BIN = 40
+_ROWS_A_BIN = 50
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ LAGS = (1, 2, 3, 5, 10)
 _FEWEST_DATES = 5
 _ROLLING_POINTS = 30
 # The rolling window holds this share of the dates, and at least this many.
-_WINDOW_SHARE, _SHORTEST_WINDOW = 1 / 4, 20
+_WINDOW_SHARE, _SHORTEST_WINDOW = 1 / 4, 30
 # A lag is given if this share of the bets has an outcome that many steps later.
 _FOLLOWED_SHARE = 0.5
 

@@ -5,6 +5,8 @@ from recall_pipeline.report.formatting import NONE, listed
 from recall_pipeline.results.analysis_types import Residual
 from recall_pipeline.stats.estimates import Interval
 
+_FROM_PAST_RETURNS = ["reversal", "momentum"]
+
 
 def return_range(interval: Interval | None, places: int = 1) -> str:
     if interval is None:
@@ -22,7 +24,10 @@ def basis_points(interval: Interval | None) -> str:
 
 def taken_out(residual: Residual) -> str:
     """Such as "value, sector, reversal and momentum". Empty if nothing was taken out."""
-    names = [*residual.columns, "reversal", "momentum"] if residual.has_past_returns else residual.columns
+    names = list(residual.columns)
+    if residual.has_past_returns:
+        is_ambiguous = any(name.lower() in _FROM_PAST_RETURNS for name in names)
+        names += ["past returns"] if is_ambiguous else _FROM_PAST_RETURNS
     return listed(names, 6) if names else ""
 
 

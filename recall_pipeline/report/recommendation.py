@@ -11,7 +11,7 @@ from recall_pipeline.results.types import UNFINISHED, ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
 
 ROWS_WORTH_QUOTING = 30
-_MOST_REFUSALS_IN_FULL = 2
+_MOST_REFUSALS_IN_FULL, _MOST_DOUBTS_IN_FULL = 2, 3
 # Which models each sentence is said of.
 _CHORES: list[tuple[Callable[[ModelResult], bool], str]] = [
     (lambda model: model.status in UNFINISHED, "Finish {}: the ranking may change."),
@@ -242,6 +242,18 @@ def _doubt(model: ModelResult) -> str:
     return doubt + by_how_much(model) + advice
 
 
+def _doubts(verdict: str, result: Result) -> list[str]:
+    """A step for each model with this verdict on memory, or one for them all if they are many."""
+    models = [model for model in result.models if model.memory and model.memory.verdict == verdict]
+    if len(models) <= _MOST_DOUBTS_IN_FULL:
+        return [_doubt(model) for model in models]
+    names = listed([model.model for model in models], len(models))
+    cutoff = 'its cutoff, which the report gives under "Who remembers"'
+    if verdict == "remembers":
+        return [f"{names} remember outcomes: discard each one's backtest up to {cutoff}."]
+    return [f"{names} are suspect: each one's backtest is unproven up to {cutoff}."]
+
+
 def next_steps(result: Result) -> list[str]:
     steps = []
     if result.trial:
@@ -250,7 +262,7 @@ def next_steps(result: Result) -> list[str]:
     if result.leaderboard:
         steps += _choice(result.leaderboard, result)
     for kind in ("remembers", "suspect"):
-        steps += [_doubt(model) for model in result.models if model.memory and model.memory.verdict == kind]
+        steps += _doubts(kind, result)
     for applies, sentence in _CHORES:
         named = [model.model for model in result.models if applies(model)]
         if named:

@@ -22,6 +22,8 @@ def _rolling(analysis: Analysis) -> list[Chart]:
         return []
     lines = _series([(each.last - _EPOCH).days for each in windows], [each.ic for each in windows], "line")
     caption = f"The IC over the last {analysis.steadiness.window:,} clean dates, with its 95% interval."
+    if not analysis.across_subjects:
+        caption += " Each signal is ranked against earlier ones, and its outcome against later ones."
     return [Chart("Rolling IC", caption, "date", "number", lines, level=0.0)]
 
 
