@@ -11,16 +11,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recall_pipeline.cli.rows_open import notes_on_open_rows, notes_on_wording
 from recall_pipeline.cli.rows_unused import unused_options
 from recall_pipeline.errors import InputError
 from recall_pipeline.rows.advice import advise_on_rows
 from recall_pipeline.rows.file_formats import MAX_FILE_BYTES
 from recall_pipeline.rows.labels import DIRECTIONS
-from recall_pipeline.rows.market.events import exchange_zone, plan_events
+from recall_pipeline.rows.market.earlier_wording import EarlierWording
+from recall_pipeline.rows.market.events import plan_events
 from recall_pipeline.rows.market.options import PriceLayout, RowRecipe, TextLayout
 from recall_pipeline.rows.market.plan import Plan, Row, rows_of
 from recall_pipeline.rows.market.price_series import read_prices
 from recall_pipeline.rows.market.read_log import ReadLog, abridged, counted
+from recall_pipeline.rows.market.sessions import exchange_zone
 from recall_pipeline.rows.market.steps import plan_steps
 from recall_pipeline.rows.market.texts import TextReader
 from recall_pipeline.rows.market.writing import write_rows
@@ -118,29 +121,34 @@ def _plans(options: Namespace, recipe: RowRecipe, read_log: ReadLog) -> list[Pla
 
 def _write(options: Namespace, plans: list[Plan], recipe: RowRecipe) -> list[str]:
     """Write the rows, print a summary and the last prompt, and return advice on an even sample of the rows."""
-    directions = np.concatenate([plan.directions for plan in plans])
-    total = len(directions)
+    directions = np.concatenate([plan.directions[~plan.is_open] for plan in plans])
+    total = sum(len(plan.days) for plan in plans)
     stride = math.ceil(total / ADVICE_ROWS)
+    wording = EarlierWording(options.to)
     sample = []
     last: Row = {}
 
     def sampled_rows() -> Iterator[Row]:
         nonlocal last
-        for place, row in enumerate(rows_of(plans, recipe)):
+        for place, row in enumerate(wording.applied_to(rows_of(plans, recipe))):
             if place % stride == 0:
                 sample.append((row["prompt"], row["target_direction"], row["date"]))
             last = row
             yield row
 
     write_rows(options.to, sampled_rows())
-    counts = {word: (directions == sign).sum() for word, sign in DIRECTIONS.items()}
+    counts = {word: (directions == sign).sum() for word, sign in DIRECTIONS.items()} | {"open": total - len(directions)}
     mix = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
     first_date = sample[0][2]
     print(printable(f"Wrote {counted(total, 'row(s)')} to {options.to}, {first_date} to {last['date']}: {mix}."))
     print(f"The last prompt:\n{printable(last['prompt'], keep_lines=True)}")
-    advice = advise_on_rows(pd.DataFrame(sample, columns=["prompt", "target_direction", "date"]))
+    resolved = pd.DataFrame(sample, columns=["prompt", "target_direction", "date"]).dropna()
+    advice = advise_on_rows(resolved) if len(resolved) else []
     if stride > 1:
         advice = [f"Of one row in {stride}: {line}" for line in advice]
+    advice += notes_on_wording(wording)
+    if recipe.with_open_rows:
+        advice += notes_on_open_rows(plans, recipe)
     if total > MAX_ROWS or options.to.stat().st_size > MAX_FILE_BYTES:
         advice.append(
             f"A study takes up to {MAX_ROWS:,} rows and {MAX_FILE_BYTES // 2**30} GiB, so it will refuse this file. "

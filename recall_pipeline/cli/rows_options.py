@@ -20,6 +20,9 @@ def add_rows_options(rows: ArgumentParser) -> None:
 def _add_questions(group: Any) -> None:
     group.add_argument("--every", choices=["row", "day", "week", "month"], help="a step (default: row)")
     group.add_argument("--events", action="store_true", help="a row for each text instead; needs --calendar")
+    group.add_argument(
+        "--open", action="store_true", dest="with_open_rows", help="also the newest questions, with no outcome yet"
+    )
     group.add_argument("--calendar", metavar="CODE", help="the exchange, such as XNYS, XLON, XTKS or 24/7")
     group.add_argument("--horizon", type=positive, default=1, metavar="N", help="steps to the outcome (default 1)")
     group.add_argument("--history", type=int, metavar="N", help="values in a prompt (default 4, and 0 for events)")

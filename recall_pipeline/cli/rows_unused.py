@@ -42,9 +42,6 @@ def unused_options(options: Namespace, recipe: RowRecipe, applied: set[str]) -> 
             reasons["--max-gap"] = "with --events it applies only to the closes that --history adds"
     else:
         reasons["--open-column"] = "only --events trades at the open"
-        gave_the_zone = "--timezone" in applied and not options.timezone
-        if not gave_the_zone and "--calendar" not in applied:
-            reasons["--calendar"] = "without --events it only gives a time zone, and none was needed"
         if not options.timezone and not options.calendar:
             reasons["--text-timezone"] = "a text's day is taken as written. Give the exchange's zone as --timezone"
     if not options.flat_band:

@@ -88,7 +88,6 @@ EVENTS = "event-time/prices.csv --events --calendar XNYS --texts event-time/news
         (DAILY, "--max-texts 5"),
         (DAILY, "--dated start"),
         (DAILY, "--timezone Asia/Tokyo"),
-        (DAILY, "--calendar XNYS"),
         (DAILY, "--sheet Prices"),
         (DAILY, "--absolute"),
         (DAILY, "--open-column Open"),

@@ -95,8 +95,6 @@ def dated_by_end(series: Series, layout: PriceLayout, recipe: RowRecipe, read_lo
     period, at_start, ends = _bar_periods(series, recipe.calendar)
     if period:
         read_log.applied.add("--dated")
-    if period == "week" and layout.dated == "start" and recipe.calendar == "24/7":
-        read_log.applied.add("--calendar")
     if not layout.dated and at_start.mean() >= 0.75:
         raise InputError(
             f"{series.name} has a value for each {period}, dated at its start ({days[0]}, {days[1]}, ...). If each is "

@@ -2,61 +2,27 @@
 
 import zlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from recall_pipeline.errors import InputError
+from recall_pipeline.rows.market.gaps import LONGEST_HOLIDAY, gaps, may_have_open_rows
 from recall_pipeline.rows.market.options import RowRecipe
 from recall_pipeline.rows.market.plan import Plan, growth, outcomes
 from recall_pipeline.rows.market.read_log import ReadLog
 from recall_pipeline.rows.market.series import Prices, Series
-from recall_pipeline.rows.market.steps import gaps
+from recall_pipeline.rows.market.sessions import Sessions
 from recall_pipeline.rows.market.texts import ALL_SUBJECTS, Texts
 
 REPEAT_WITHIN = np.timedelta64(7, "D")
+# A subject whose last few days have no open is not expected to have one tomorrow.
+_RECENT_OPENS = 5
 
 
-def exchange_zone(name: str) -> str:
-    return str(exchange_calendar(name, "2022-06-01", "2022-06-30").tz)  # Any month will do.
-
-
-def exchange_calendar(name: str, first: str, last: str) -> Any:
-    import exchange_calendars  # type: ignore[import-untyped]
-
-    try:
-        return exchange_calendars.get_calendar(name.upper(), start=first, end=last)
-    except exchange_calendars.errors.InvalidCalendarName:
-        known = ", ".join(exchange_calendars.get_calendar_names(include_aliases=False))
-        raise InputError(f"--calendar {name!r} is unknown. Give an exchange's code: {known}.") from None
-    except (ValueError, exchange_calendars.errors.CalendarError) as error:
-        raise InputError(
-            f"The calendar {name} does not cover {first} to {last} ({error}). Shorten the prices."
-        ) from None
-
-
-@dataclass(frozen=True)
-class _Sessions:
-    """An exchange's trading days. `bells` has the time in UTC of each one's open, and then of its close."""
-
-    days: np.ndarray
-    bells: np.ndarray
-
-    def prices(self, series: Series) -> tuple[np.ndarray, np.ndarray]:
-        """Return the series' level at each bell, NaN where it has none, and each session's place in the series."""
-        places = np.searchsorted(series.days, self.days).clip(max=len(series.days) - 1)
-        opens = np.full(len(places), np.nan) if series.opens is None else series.opens[places]
-        levels = np.column_stack([opens, series.levels[places]])
-        levels[series.days[places] != self.days] = np.nan
-        return levels.ravel(), places
-
-
-def _sessions(prices: Prices, name: str) -> _Sessions:
+def _sessions(prices: Prices, name: str) -> Sessions:
     days = np.unique(np.concatenate([series.days for series in prices.series]))
     # A week earlier, so that an older headline finds a session without prices, and not the first with them.
-    schedule = exchange_calendar(name, str(days[0] - 14), str(days[-1] + 1)).schedule
-    bells = [schedule[bell].dt.tz_convert(None).to_numpy("M8[s]") for bell in ("open", "close")]
-    sessions = _Sessions(schedule.index.to_numpy("M8[D]"), np.column_stack(bells).ravel())
+    sessions = Sessions.of(name, days[0] - 14, days[-1])
     shut = np.setdiff1d(days, sessions.days)
     if len(shut) > max(1, 0.05 * len(days)):
         raise InputError(
@@ -67,7 +33,10 @@ def _sessions(prices: Prices, name: str) -> _Sessions:
 
 
 def plan_events(prices: Prices, texts: Texts, recipe: RowRecipe, read_log: ReadLog) -> list[Plan]:
-    """Return a plan for each subject, with a row for each of its texts that can be traded."""
+    """Return a plan for each subject, with a row for each of its texts that can be traded.
+
+    A trade that ends after the last price, and may start after it too, gets a row only `with_open_rows`.
+    """
     if not prices.series:
         return []
     if all(series.spacing > 4 for series in prices.series):
@@ -77,12 +46,12 @@ def plan_events(prices: Prices, texts: Texts, recipe: RowRecipe, read_log: ReadL
     benchmark = sessions.prices(prices.benchmark) if prices.benchmark else None
     if any(series.opens is None for series in [*prices.series, *filter(None, [prices.benchmark])]):
         read_log.note("Where the prices have no opens, each trade starts at the first close after its text.")
-    for place, series in enumerate(prices.series):
-        own = _without_repeats(texts, texts.about(series, np.r_[texts.of(ALL_SUBJECTS), texts.of(place)]), read_log)
+    for place, (series, with_open) in enumerate(zip(prices.series, may_have_open_rows(prices, recipe), strict=True)):
+        own = texts.about(series, np.r_[texts.of(ALL_SUBJECTS), texts.of(place)], with_open)
+        own = _without_repeats(texts, own, read_log)
         if len(own) and len(series.days):
-            plans.append(
-                _plan(series, prices, sessions, benchmark, texts.text[own], texts.moment[own], recipe, read_log)
-            )
+            subject = _Subject(series, texts.text[own], texts.moment[own], with_open)
+            plans.append(_plan(subject, prices, sessions, benchmark, recipe, read_log))
     return plans
 
 
@@ -93,6 +62,26 @@ def _without_repeats(texts: Texts, own: np.ndarray, read_log: ReadLog) -> np.nda
     read_log.leave_out(again.sum(), "text(s) repeated within a week")
     own = np.sort(np.delete(own, np.flatnonzero(again) + 1))
     return own[np.argsort(texts.moment[own], kind="stable")]
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """A series with its texts and their moments. `with_open` says whether it gets open rows."""
+
+    series: Series
+    texts: np.ndarray
+    moments: np.ndarray
+    with_open: bool
+
+
+def _priced_bells(series: Series, levels: np.ndarray, sessions: Sessions, with_open: bool) -> np.ndarray:
+    """Return whether the series has a price at each bell or, `with_open`, is expected to get one."""
+    has_price = ~np.isnan(levels)
+    if with_open:
+        has_opens = series.opens is not None and not np.isnan(series.opens[-_RECENT_OPENS:]).all()
+        is_coming = (sessions.days > series.days[-1]) & (sessions.days <= series.days[-1] + LONGEST_HOLIDAY)
+        has_price |= np.column_stack([is_coming & has_opens, is_coming]).ravel()
+    return has_price
 
 
 @dataclass(frozen=True)
@@ -108,12 +97,12 @@ class _Trades:
         return series.unknown_returns[places[self.entries // 2]] == series.unknown_returns[places[self.exits // 2]]
 
     def returns(self, series: Series, levels: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """Return each trade's return in a series, or NaN. `levels` and `places` are from `_Sessions.prices`."""
+        """Return each trade's return in a series, or NaN. `levels` and `places` are from `Sessions.prices`."""
         returns = growth(series, levels[self.entries], levels[self.exits])
         return np.where(self.has_known_return(series, places), returns, np.nan)
 
 
-def _trades(series: Series, sessions: _Sessions, has_price: np.ndarray, moments: np.ndarray, horizon: int) -> _Trades:
+def _trades(series: Series, sessions: Sessions, has_price: np.ndarray, moments: np.ndarray, horizon: int) -> _Trades:
     """Enter at the first bell after each moment, and leave `horizon` closes later. `has_price` is for each bell."""
     last_bell = len(sessions.bells) - 1
     next_bell = np.searchsorted(sessions.bells, moments, "right")
@@ -129,7 +118,9 @@ def _trades(series: Series, sessions: _Sessions, has_price: np.ndarray, moments:
     return _Trades(next_bell, entries, exits.clip(max=last_bell), is_complete)
 
 
-def _event_columns(name: str, texts: np.ndarray, moments: np.ndarray, entries: np.ndarray) -> dict[str, np.ndarray]:
+def _event_columns(
+    name: str, texts: np.ndarray, moments: np.ndarray, entries: np.ndarray, sessions: Sessions
+) -> dict[str, np.ndarray]:
     """Return the columns that event rows have beyond, or instead of, those of other rows."""
     published = np.datetime_as_string(moments, timezone="UTC").astype(object)
     ids = [f"{name} {time} {zlib.crc32(text.encode()):08x}" for time, text in zip(published, texts, strict=True)]
@@ -138,23 +129,29 @@ def _event_columns(name: str, texts: np.ndarray, moments: np.ndarray, entries: n
         "text": texts,
         "published": published,
         "entry": np.array(["open", "close"], object)[entries % 2],
+        "deadline": sessions.spelled_bells[entries],
     }
 
 
 def _plan(
-    series: Series,
+    subject: _Subject,
     prices: Prices,
-    sessions: _Sessions,
+    sessions: Sessions,
     benchmark: tuple[np.ndarray, np.ndarray] | None,
-    texts: np.ndarray,
-    moments: np.ndarray,
     recipe: RowRecipe,
     read_log: ReadLog,
 ) -> Plan:
+    series, moments = subject.series, subject.moments
     levels, places = sessions.prices(series)
-    has_price = ~np.isnan(levels + benchmark[0]) if benchmark else ~np.isnan(levels)
+    has_price = _priced_bells(series, levels, sessions, subject.with_open)
+    last_priced = series.days[-1]
+    if benchmark and prices.benchmark:
+        has_price &= _priced_bells(prices.benchmark, benchmark[0], sessions, subject.with_open)
+        last_priced = min(last_priced, prices.benchmark.days[-1])
     trades = _trades(series, sessions, has_price, moments, recipe.horizon)
     days, ends = sessions.days[trades.entries // 2], sessions.days[trades.exits // 2]
+    is_open = subject.with_open & (ends > last_priced) & has_price[trades.entries]
+    is_open &= trades.next_bell < len(sessions.bells)
     kept = days >= np.datetime64(recipe.start) if recipe.start else np.ones(len(days), bool)
 
     def keep_only(which: np.ndarray, why: str) -> None:
@@ -167,7 +164,7 @@ def _plan(
     priced &= ~np.isnan(levels[trades.entries] + levels[trades.exits])
     if benchmark or not series.goes_below_zero:
         priced &= ~np.isnan(trades.returns(series, levels, places))
-    keep_only(priced, "text(s) with no price at the start or the end of the trade")
+    keep_only(priced | is_open, "text(s) with no price at the start or the end of the trade")
     # The last close before the text, which a model that reads it at once would know.
     session = trades.next_bell // 2 - 1
     latest = np.searchsorted(series.days, sessions.days[session.clip(0, len(sessions.days) - 1)], "right") - 1
@@ -176,14 +173,18 @@ def _plan(
         first = latest - recipe.history + 1
         unbroken = segment[first.clip(0)] == segment[places[trades.entries // 2]]
         keep_only((session >= 0) & (first >= 0) & unbroken, f"text(s) with fewer than {recipe.history} recent closes")
+        # The prompt would be reworded once that close arrives.
+        lacks_close = is_open & (sessions.days[session] > series.days[-1])
+        keep_only(~lacks_close, "text(s) that follow a close which the prices don't have yet")
     market = None
     if benchmark and prices.benchmark:
         market = trades.returns(prices.benchmark, *benchmark)
-        keep_only(~np.isnan(market), "text(s) for which the benchmark has no return")
+        keep_only(~np.isnan(market) | is_open, "text(s) for which the benchmark has no return")
         market = market[kept]
 
-    entries, exits, texts = trades.entries[kept], trades.exits[kept], texts[kept]
+    entries, exits, texts = trades.entries[kept], trades.exits[kept], subject.texts[kept]
     directions, returns = outcomes(series, places[entries // 2], levels[entries], levels[exits], recipe, market)
     text_ranges = np.arange(len(texts))[:, None] + [0, 1]
-    extras = _event_columns(series.name, texts, moments[kept], entries)
+    extras = _event_columns(series.name, texts, moments[kept], entries, sessions)
+    ends = np.where(is_open, np.datetime64("NaT", "D"), ends)
     return Plan(series, days[kept], ends[kept], latest[kept], directions, returns, texts, text_ranges, extras)

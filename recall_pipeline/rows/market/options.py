@@ -50,3 +50,4 @@ class RowRecipe:
     benchmark: str | None = None
     calendar: str | None = None
     events: bool = False
+    with_open_rows: bool = False

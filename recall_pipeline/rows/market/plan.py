@@ -31,13 +31,17 @@ class Plan:
 
     series: Series
     days: np.ndarray
-    ends: np.ndarray
+    ends: np.ndarray  # NaT for an open row, whose direction and return then mean nothing.
     latest: np.ndarray  # The place in `series` of the last value that the prompt shows.
     directions: np.ndarray
     returns: np.ndarray
     texts: np.ndarray
     text_ranges: np.ndarray  # Each row's first text, and the one after its last.
     extras: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def is_open(self) -> np.ndarray:
+        return np.isnat(self.ends)
 
 
 def outcomes(
@@ -156,6 +160,8 @@ def _rows(plan: Plan, recipe: RowRecipe) -> Iterator[Row]:
                 "return": None if isnan(size) else size,
                 "masked_prompt": headlines + masked,
             }
+            if end == "NaT":
+                row |= dict.fromkeys(("outcome_date", "target_direction", "return"))
             for key, values in extras.items():
                 row[key] = values[place]
             yield row

@@ -1,6 +1,7 @@
 """One subject's values: those that give the labels, and those that were known on the day."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -75,6 +76,12 @@ class Prices:
     series: list[Series]
     benchmark: Series | None
     weekdays: np.ndarray  # Each weekday for which the files have a line.
+
+    @cached_property
+    def last_day(self) -> np.datetime64:
+        """The latest day on which any subject, or the benchmark, has a value."""
+        every = [*self.series, self.benchmark] if self.benchmark else self.series
+        return max(series.days[-1] for series in every if len(series.days))
 
 
 def usual_spacing(days: np.ndarray) -> float:

@@ -48,13 +48,16 @@ class Texts:
         """Return the places of one subject's texts."""
         return np.arange(*np.searchsorted(self.subject_index, [subject_index, subject_index + 1]))
 
-    def about(self, series: Series, places: np.ndarray) -> np.ndarray:
-        """Return those of these places whose texts were written while the series had its name."""
+    def about(self, series: Series, places: np.ndarray, trades_on: bool = False) -> np.ndarray:
+        """Return those of these places whose texts were written while the series had its name.
+
+        If it `trades_on`, it keeps its last name after its last value.
+        """
         if series.names is None or not len(series.days):
             return places
         days = self.day[places]
         latest = np.searchsorted(series.days, days, "right") - 1
-        return places[(latest >= 0) & (days <= series.days[-1]) & series.is_named()[latest]]
+        return places[(latest >= 0) & (trades_on | (days <= series.days[-1])) & series.is_named()[latest]]
 
 
 @dataclass
