@@ -21,6 +21,8 @@ from recall_pipeline.mia.calibrator import MCSCalibrator, fit_calibrator, is_usa
 from recall_pipeline.mia.control import ControlBaseline, fit_baseline
 from recall_pipeline.mia.features import MIN_K_PP_FLOOR
 from recall_pipeline.mia.scoring import matrix
+from recall_pipeline.rows.questions import as_questions
+from recall_pipeline.store import digest
 from recall_pipeline.study.entries import ModelEntry
 from recall_pipeline.study.load import checked_settings
 from recall_pipeline.study.providers import LOCAL, Provider
@@ -42,7 +44,7 @@ class EvalRow:
 
 
 def open_model(model_id: str, provider: str = LOCAL, *, cache: Path | str | None = None, **table: Any) -> Backend:
-    """Return a local or hosted model. `table` takes the keys of a study's [providers.NAME] and [[models]] tables."""
+    """Return a local, hosted or Python model. `table` takes the keys of [providers.NAME] and [[models]] tables."""
     own = {
         key: table.pop(key)
         for key in list(table)
@@ -53,7 +55,12 @@ def open_model(model_id: str, provider: str = LOCAL, *, cache: Path | str | None
         "providers": {provider: table} if table else {},
     }
     settings = checked_settings("open_model", tables)
-    return open_backend(resolve_source(settings.models[0], settings, Path.cwd()), Path(cache or user_cache()))
+    source = resolve_source(settings.models[0], settings, Path.cwd())
+    default_cache = user_cache()
+    if source.code:
+        # The same source in another folder may read other data.
+        default_cache = user_cache() / "python" / digest(source.code.home)[:32]
+    return open_backend(source, Path(cache or default_cache))
 
 
 def build_baseline(
@@ -153,17 +160,8 @@ def _answer_table(
             predictions = pool.map(ask, prompts) if workers > 1 else map(ask, prompts)
             return tabulate(predictions, texts, evidence)
 
-    questions = pd.DataFrame(
-        {
-            "arm": "forecast",
-            "row_id": np.arange(len(rows)),
-            "prompt": prompts,
-            "text": texts,
-            "form": "direction",
-            "answers": answers,
-            "tokens": True,
-        }
-    )
+    undated = pd.DataFrame({"row_id": np.arange(len(rows)), "date": pd.NaT, "prompt": prompts, "text": texts})
+    questions = as_questions("forecast", undated, answers=answers)
     runner = BackendRunner(model, stop_if_unreadable=False, min_k_pp_floor=min_k_pp_floor)
     try:
         return runner.answers(questions)

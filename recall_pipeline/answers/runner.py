@@ -1,8 +1,10 @@
 """Put questions to a backend, and read its replies into a table. The assets, Guard and the library all do so here."""
 
+import datetime as dt
 import logging
 from collections import defaultdict
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from recall_pipeline.backends.protocol import NO_REPLY, Ask, Backend, Form
 from recall_pipeline.errors import Incomplete
 from recall_pipeline.mia.features import MIN_K_PP_FLOOR
 from recall_pipeline.rows.questions import CHOICES
+from recall_pipeline.rows.zones import entries_in_utc
 
 log = logging.getLogger(__name__)
 # The columns that say what is asked. Their hash is the stored column `question`.
@@ -40,6 +43,12 @@ def in_template(questions: pd.DataFrame, template: str | None) -> pd.DataFrame:
         prompt=prompts.mask(is_forecast, [template.format(prompt=prompt) for prompt in prompts.tolist()]),
         text=questions["text"].mask(is_forecast & (questions["text"] == ""), prompts),
     )
+
+
+def _moments(questions: pd.DataFrame, timezone: str) -> np.ndarray:
+    """Return when each question is asked, in UTC, or NaT if it has no date or hides it."""
+    deadlines = questions["deadline"].fillna(pd.Timestamp.max.floor("s"))
+    return entries_in_utc(questions.assign(deadline=deadlines), timezone)
 
 
 class BackendRunner:
@@ -98,7 +107,21 @@ class BackendRunner:
     def _hashed(self, questions: pd.DataFrame) -> pd.DataFrame:
         """Return the questions as this model is asked them, with the hash of each in `question`."""
         questions = in_template(questions, self.backend.prompt_template)
-        return questions.assign(question=pd.util.hash_pandas_object(questions[_WORDING], index=False, categorize=False))
+        wording = _WORDING
+        if self.backend.timezone:
+            # The same prompt at another moment is another question.
+            questions = questions.assign(as_of=_moments(questions, self.backend.timezone))
+            wording = [*_WORDING, "as_of"]
+        return questions.assign(question=pd.util.hash_pandas_object(questions[wording], index=False, categorize=False))
+
+    def _as_of(self, hashed: pd.DataFrame, positions: list[int] | slice) -> list[dt.datetime | None] | None:
+        """Return the moments of these questions, if the backend takes them."""
+        if not self.backend.timezone:
+            return None
+        codes, distinct = pd.factorize(hashed["as_of"].to_numpy()[positions])
+        zoned = pd.DatetimeIndex(distinct, tz="UTC").tz_convert(ZoneInfo(self.backend.timezone))
+        moments = [*zoned.to_pydatetime(), None]  # A blank has the code -1.
+        return [moments[code] for code in codes.tolist()]
 
     def _batches(self, hashed: pd.DataFrame) -> list[_Batch]:
         """Return each distinct question that `known` doesn't answer, grouped by what it needs of the backend."""
@@ -116,10 +139,11 @@ class BackendRunner:
         groups: dict[tuple[bool, bool, Form], list[int]] = defaultdict(list)
         for position in np.sort(first_positions).tolist():
             groups[answers[position], tokens[position], forms[position]].append(position)
-        return [
-            _Batch(Ask([prompts[n] for n in positions], *needs), [texts[n] for n in positions], hashes[positions])
-            for needs, positions in groups.items()
-        ]
+        batches = []
+        for needs, positions in groups.items():
+            ask = Ask([prompts[n] for n in positions], *needs, self._as_of(hashed, positions))
+            batches.append(_Batch(ask, [texts[n] for n in positions], hashes[positions]))
+        return batches
 
     def _asks(self, hashed: pd.DataFrame) -> list[Ask]:
         return [batch.ask for batch in self._batches(hashed)]
@@ -152,7 +176,8 @@ class BackendRunner:
         sample = readability.sample_of(hashed)
         if sample.empty:
             return sample
-        ask = Ask(sample["prompt"].tolist(), tokens=False, form=sample["form"].iloc[0])
+        as_of = self._as_of(sample, slice(None))
+        ask = Ask(sample["prompt"].tolist(), tokens=False, form=sample["form"].iloc[0], as_of=as_of)
         predictions = list(self.backend.read(ask))
         self._why_unreadable = readability.why_unreadable(predictions)
         self._needs_sample = not (self._why_unreadable or readability.is_readable(predictions))

@@ -155,6 +155,12 @@ class ReplyCache:
     def get(self, key: bytes) -> Reply | None:
         return next(self.replies([key]))
 
+    def recent_seconds(self) -> float | None:
+        """Return the mean time that the latest replies took, or None if there is no reply."""
+        return self._database.query("SELECT avg(seconds) FROM (SELECT * FROM replies ORDER BY rowid DESC LIMIT 200)")[
+            0
+        ][0]
+
     def digests(self, keys: Sequence[bytes]) -> Iterator[Reply | None]:
         """Yield each key's reply, with its digest as the body where the index holds one."""
         for chunk, found in self._select("key, CAST(body AS BLOB), checksum, seconds", keys, "digests"):

@@ -1,5 +1,6 @@
 """The interface of a backend, and the types that it takes and returns."""
 
+import datetime as dt
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -68,12 +69,16 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Ask:
-    """Prompts to put to a model, and whether their answers, their tokens' log-probabilities or both are wanted."""
+    """Prompts to put to a model, and whether their answers, their tokens' log-probabilities or both are wanted.
+
+    `as_of` has each prompt's moment, for a backend that has a `timezone`.
+    """
 
     prompts: Sequence[str]
     answers: bool = True
     tokens: bool = True
     form: Form = "direction"
+    as_of: Sequence[dt.datetime | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,8 @@ class Backend(ABC):
     prompt_template: str | None = None
     # True if the model writes replies, which may be unreadable. False if its answers come from its probabilities.
     replies_in_text: bool = False
+    # Given if the model is told the moment of each question, in this zone. Its answers then depend on that moment.
+    timezone: str | None = None
     # Set before first use where a few new answers are due by a deadline. They then wait for no batch, no study's run
     # and no pass over the whole cache.
     urgent: bool = False
@@ -115,6 +122,10 @@ class Backend(ABC):
 
     @abstractmethod
     def abilities(self) -> Abilities: ...
+
+    def notice(self) -> str:
+        """Return what the user should know before the model is called, or ''."""
+        return ""
 
     @abstractmethod
     def quote(self, asks: Sequence[Ask]) -> Quote: ...

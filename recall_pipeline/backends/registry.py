@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 
 from recall_pipeline.backends.protocol import Backend
 from recall_pipeline.errors import InputError
-from recall_pipeline.study.providers import LOCAL
+from recall_pipeline.study.providers import LOCAL, PYTHON
 from recall_pipeline.study.sources import Source
 
 if TYPE_CHECKING:
@@ -40,24 +40,34 @@ class BackendKind:
     is_imported: bool = False
     # It is asked over a network: it can wait beside other models, and only a probe shows which model answers.
     is_remote: bool = False
-    # Its calls are counted in tokens, and charged to a provider's budget.
+    # Its calls may cost money, and are charged to a provider's budget.
     is_billed: bool = False
     # It runs from weights on this machine, which need the `local` extra, have a revision and can be fine-tuned.
     has_weights: bool = False
+    # It is the user's own code, which opening it imports. It has no probe, and no count of tokens.
+    runs_code: bool = False
 
 
 def _open_imported(source: Source, options: OpenOptions) -> Backend:
     raise InputError(f"The answers of {source.id!r} were imported, so there is no model to ask.")
 
 
-def _open_hosted(source: Source, options: OpenOptions) -> Backend:
-    from recall_pipeline.backends.hosted.hosted_model import HostedModel
+def _counters(options: OpenOptions) -> "SpendingCounters":
     from recall_pipeline.backends.hosted.spending import SpendingCounters
 
-    counters = (
-        options.spending if isinstance(options.spending, SpendingCounters) else SpendingCounters(options.spending)
-    )
-    return HostedModel(source, options.cache, options.limits, counters)
+    return options.spending if isinstance(options.spending, SpendingCounters) else SpendingCounters(options.spending)
+
+
+def _open_hosted(source: Source, options: OpenOptions) -> Backend:
+    from recall_pipeline.backends.hosted.hosted_model import HostedModel
+
+    return HostedModel(source, options.cache, options.limits, _counters(options))
+
+
+def _open_python(source: Source, options: OpenOptions) -> Backend:
+    from recall_pipeline.backends.python_model import PythonModel
+
+    return PythonModel(source, options.cache, _counters(options).of(PYTHON, options.limits))
 
 
 def _open_local(source: Source, options: OpenOptions) -> Backend:
@@ -73,6 +83,13 @@ KINDS = {
         open=_open_imported,
         label="imported",
         is_imported=True,
+    ),
+    "python": BackendKind(
+        matches=lambda source: source.call is not None,
+        open=_open_python,
+        label=PYTHON,
+        is_billed=True,
+        runs_code=True,
     ),
     "hosted": BackendKind(
         matches=lambda source: source.provider is not None,

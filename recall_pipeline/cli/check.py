@@ -46,6 +46,11 @@ def main(options: Namespace) -> int:
     return 1 if any(each.error for each in plans) else 0
 
 
+def _is_untimed(plan: Plan) -> bool:
+    """Return whether this is a Python model that has calls to make, and has made none to time them by."""
+    return kind_of(plan.source).runs_code and plan.quote.calls > 0 and not plan.quote.seconds
+
+
 def _line(panel: Panel, plan: Plan) -> list[str]:
     """Return one model's cells in the table."""
     clean = ["", ""]
@@ -54,9 +59,12 @@ def _line(panel: Panel, plan: Plan) -> list[str]:
     if plan.abilities is None:
         return [plan.source.id, *clean, "failed", "", "", "", "", ""]
     quote = plan.quote
-    tokens = f"{quote.input_tokens:,} in, {quote.output_tokens:,} out" if kind_of(plan.source).is_billed else ""
+    kind = kind_of(plan.source)
+    tokens = f"{quote.input_tokens:,} in, {quote.output_tokens:,} out" if kind.is_remote else ""
     answers = "readable" if plan.abilities.readable else "unreadable"
-    work = [str(quote.calls), tokens, dollars(quote.usd), duration(quote.seconds)]
+    if kind.runs_code:
+        answers = "not tried"
+    work = [str(quote.calls), tokens, dollars(quote.usd), "unknown" if _is_untimed(plan) else duration(quote.seconds)]
     return [plan.source.id, *clean, plan.abilities.evidence, answers, *work]
 
 
@@ -86,8 +94,9 @@ def _total(plans: list[Plan]) -> str:
     cost = sum(each.quote.usd or 0 for each in plans)
     is_unpriced = not cost and any(each.quote.calls and each.quote.usd is None for each in plans)
     calls = count(sum(each.quote.calls for each in plans), "new call")
+    about = "at least" if any(map(_is_untimed, plans)) else "about"
     price = "" if is_unpriced else f" and {dollars(cost)}"
-    return f"{calls}, in about {duration(max(seconds.values(), default=0))}{price}"
+    return f"{calls}, in {about} {duration(max(seconds.values(), default=0))}{price}"
 
 
 def _print_race(context: AssetContext, inputs: Inputs, plans: list[Plan]) -> None:
@@ -122,7 +131,8 @@ def _print_plans(study: Study, panel: Panel, plans: list[Plan]) -> None:
     for each in plans:
         if remarks := _remarks(study, panel, each):
             print(printable(f"{each.source.id}: {'; '.join(remarks)}"))
-    unpriced = [each.source.id for each in plans if each.quote.calls and each.quote.usd is None]
+    hosted = [each for each in plans if kind_of(each.source).is_remote]
+    unpriced = [each.source.id for each in hosted if each.quote.calls and each.quote.usd is None]
     print(f"{'The race' if study.settings.race else 'A run'} would make {_total(plans)}.")
     if unpriced:
         print(printable(f"No price is known for {listed(unpriced)}. The study can give one."))

@@ -69,6 +69,7 @@ def _plan_model(context: AssetContext, questions: StudyQuestions, race: RaceResu
     questioning, metadata = question_model(context, planting, questions, race)
     if not questioning.scored:
         note = "it is waiting for more clean rows, so it is only tested for memory"
+    note = "; ".join(filter(None, [note, questioning.runner.backend.notice()]))
     asks = questioning.asks()
     if is_unplanted:  # The backend is that of its base, whose stored replies are of no use to it.
         quote = Quote(sum(len(ask.prompts) for ask in asks), usd=0)
@@ -92,6 +93,14 @@ def _fill_in(
         return replace(plan, error=error)
 
 
+def require_working_calls(context: AssetContext, model_ids: Sequence[str]) -> None:
+    """Import the Python models among these, so that a bad `call` raises InputError before any model is called."""
+    for model_id in model_ids:
+        source = context.study.models[model_id].source
+        if kind_of(source).runs_code:
+            context.backend(source)
+
+
 def plan_models(
     context: AssetContext, inputs: Inputs, model_ids: Sequence[str], billed_only: bool = False
 ) -> list[Plan]:
@@ -102,6 +111,7 @@ def plan_models(
     study = context.study
     if study.settings.race and model_ids:
         model_ids = list(dict.fromkeys([*model_ids, *(model.id for model in entrants(study))]))
+    require_working_calls(context, model_ids)
     plans = [Plan(study.models[model_id].source, study.models[model_id]) for model_id in model_ids]
     if plans and study.reference and study.reference.id not in model_ids:
         plans.append(Plan(study.reference))

@@ -17,6 +17,7 @@ from recall_pipeline.results.types import Result
 from recall_pipeline.store import Store, file_digest, read_json
 from recall_pipeline.study.discovered import Discovery
 from recall_pipeline.study.load import Overrides, load_study
+from recall_pipeline.study.sources import Source
 from recall_pipeline.study.study import Study
 from recall_pipeline.version import VERSION
 
@@ -94,6 +95,7 @@ def build_manifest(study: Study, store: Store, result: Result, used: Reference) 
 def to_repeat(path: Path, study_path: Path | None, out: Path) -> tuple[Path, Overrides]:
     """Return the study that made a manifest, and the overrides that pin its models. A changed input is refused."""
     manifest = read_json(path, Manifest)
+    is_named_by_user = study_path is not None
     study_path = study_path or Path(os.path.normpath(path.resolve().parent / manifest.study))
     files = {name: study_path.parent / name.replace("\\", "/") for name in manifest.input_hashes}
     files[next(iter(files))] = study_path  # The first is the study file itself.
@@ -109,6 +111,8 @@ def to_repeat(path: Path, study_path: Path | None, out: Path) -> tuple[Path, Ove
     study = load_study(study_path, Store.at(out), overrides)
     sources = [(m.source, manifest.models.get(key)) for key, m in study.models.items() if not m.recipe]
     for source, line in [*sources, (study.reference, manifest.reference)]:
+        if source and kind_of(source).runs_code:
+            _require_same_code(path, study_path, source, line, is_named_by_user)
         if source and kind_of(source).has_weights and line and line.revision:
             with suppress(ModelError):
                 if weights.revision(source) == line.revision:
@@ -117,3 +121,16 @@ def to_repeat(path: Path, study_path: Path | None, out: Path) -> tuple[Path, Ove
                 raise InputError(f"{path}: the model in {source.folder} has changed. Restore it.")
             overrides.revisions[source.id] = line.revision
     return study_path, overrides
+
+
+def _require_same_code(path: Path, study: Path, source: Source, line: ModelLine | None, is_named_by_user: bool) -> None:
+    """Refuse a Python model that only the manifest leads to, or whose source has changed since."""
+    if not is_named_by_user:
+        raise InputError(
+            f"{path} leads to {study}, which runs Python code. If you trust that study, name it yourself: "
+            "`run STUDY --from-manifest FILE`."
+        )
+    if line and line.revision and line.revision != source.code_revision:
+        raise InputError(
+            f"{path}: the source of {source.call} has changed. Restore it, or run without --from-manifest."
+        )

@@ -9,9 +9,12 @@ from recall_pipeline.study.settings import DEFAULT_RECALL_QUESTION, Masked, Reca
 
 # The arms that check a mask, by what they ask a model to pick.
 CHOICES = {"masked-subject": "subject", "masked-year": "year"}
-COLUMNS = ["arm", "row_id", "date", "prompt", "text", "form", "answers", "tokens", "truth"]
+# A Python model's `as_of` comes from these and the date. They are blank where a question hides its date.
+_MOMENTS = ["entry_time", "deadline"]
+COLUMNS = ["arm", "row_id", "date", "prompt", "text", "form", "answers", "tokens", "truth", *_MOMENTS]
+_NO_MOMENT = np.datetime64("NaT", "s")
 # All that a question is worded from. None of them holds an outcome.
-_QUESTION_COLUMNS = ["row_id", "date", "outcome_date", "subject", "prompt", "masked_prompt", "text"]
+_QUESTION_COLUMNS = ["row_id", "date", "outcome_date", "subject", "prompt", "masked_prompt", "text", *_MOMENTS]
 _MASKED_ROWS_TO_SCORE = 400
 _SAME_DAY_QUESTION = "On {date}, {subject} went"
 
@@ -42,7 +45,10 @@ def as_questions(
     arm: str, rows: pd.DataFrame, form: str = "direction", answers: bool = True, tokens: bool | pd.Series = True
 ) -> pd.DataFrame:
     """Return the rows' prompts as questions of one arm. A column `truth` has the right answer to a choice."""
-    return rows.assign(arm=arm, form=form, answers=answers, tokens=tokens, truth=rows.get("truth", 0))[COLUMNS]
+    added = {"arm": arm, "form": form, "answers": answers, "tokens": tokens, "truth": rows.get("truth", 0)}
+    added |= {name: rows.get(name, _NO_MOMENT) for name in _MOMENTS}
+    # Built in one step, since adding columns one by one would slow Guard on a single prompt.
+    return pd.DataFrame({name: added[name] if name in added else rows[name] for name in COLUMNS}, rows.index)
 
 
 def _recall_prompt(template: str, subject: str, date: np.datetime64, days: float) -> str:
@@ -99,7 +105,7 @@ def _choice(arm: str, masked: pd.DataFrame, names: pd.Series) -> pd.DataFrame:
 
 def _masked_arms(rows: pd.DataFrame, settings: Masked) -> list[pd.DataFrame]:
     """Return the masked forecasts, and for a sample of them the choices that test whether the mask works."""
-    masked = mask(rows, settings.aliases)
+    masked = mask(rows, settings.aliases).drop(columns=_MOMENTS)
     sample = masked.loc[sampling_keys(rows["prompt"]).nsmallest(_MASKED_ROWS_TO_SCORE).index]
     arms = [as_questions("masked", masked, tokens=masked.index.isin(sample.index))]
     dated = sample[sample["date"].notna()]

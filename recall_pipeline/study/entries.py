@@ -5,7 +5,8 @@ from typing import Annotated, Final, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from recall_pipeline.study.providers import LOCAL, ExtraBody, Price
+from recall_pipeline.study.providers import LOCAL, PYTHON, ExtraBody, Price
+from recall_pipeline.study.python_code import module_and_function
 from recall_pipeline.study.scales import Scale
 from recall_pipeline.study.validators import Section, last_day, lowered, template_fields
 
@@ -20,6 +21,7 @@ YES_NO_INSTRUCTION = (
 LIVE: Final = "live"
 _HOSTED_KEYS = ("evidence", "max_tokens", "temperature", "extra_body", "price", "batch")
 _LOCAL_KEYS = ("plant", "precision")
+_PYTHON_KEYS = ("id", "provider", "call", "cutoff", "revision", "prompt_template", "scale")
 _IMPORTED_KEYS = ("id", "name", "cutoff", "predictions")
 
 
@@ -55,6 +57,7 @@ class Plant(Section):
 class ModelEntry(Section):
     id: Annotated[str, AfterValidator(printable_id)]
     provider: ProviderName = LOCAL
+    call: Annotated[str, AfterValidator(module_and_function)] | None = None
     cutoff: Cutoff | None = None
     name: str | None = None
     revision: str | None = None
@@ -70,6 +73,19 @@ class ModelEntry(Section):
     batch: bool | None = None
     predictions: Word | None = None
     plant: Plant | None = None
+
+    @model_validator(mode="after")
+    def _python_has_a_call(self) -> "ModelEntry":
+        if self.provider != PYTHON:
+            if self.call:
+                raise ValueError('call is for Python models; add provider = "python"')
+            return self
+        if not self.call:
+            raise ValueError('a Python model needs call = "package.module:function"')
+        unused = ", ".join(key for key in self.model_dump(exclude_defaults=True) if key not in _PYTHON_KEYS)
+        if unused:
+            raise ValueError(f"a Python model is given only its prompt and as_of; remove {unused}")
+        return self
 
     @model_validator(mode="after")
     def _fits_its_provider(self) -> "ModelEntry":
@@ -122,6 +138,8 @@ class Watch(Section):
 
     @model_validator(mode="after")
     def _one_source(self) -> "Watch":
+        if self.provider == PYTHON:
+            raise ValueError("Python models can't be watched; list each under [[models]]")
         is_hosted = self.provider != LOCAL
         has_author = self.author is not None
         if is_hosted == has_author:

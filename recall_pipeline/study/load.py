@@ -14,12 +14,13 @@ from recall_pipeline.study.discovered import Discoveries, Discovery
 from recall_pipeline.study.entries import Answers, ModelEntry, Plant, Watch
 from recall_pipeline.study.layout import Columns
 from recall_pipeline.study.models import Model, resolve_models
-from recall_pipeline.study.providers import Provider
+from recall_pipeline.study.providers import PYTHON, Provider, PythonLimits
 from recall_pipeline.study.settings import Masked, Race, Recall, Settings
 from recall_pipeline.study.sources import Source, resolve_source
 from recall_pipeline.study.study import Study
 from recall_pipeline.text import read_text
 
+AUDIT_STUDY = "audit.toml"
 MAX_STUDY_BYTES = 2**20
 _TRIAL_MINIMUMS = {"min_valid": 2, "min_clean_rows": 1, "min_clean_dates": 1}
 _TABLES: dict[str, Any] = {
@@ -76,20 +77,30 @@ def _explain(problem: Any) -> str:
         return f"`{place}`: {message}." if place else f"{message}."
     *parents, key = problem["loc"]
     table = next((_TABLES[part] for part in reversed(parents) if part in _TABLES), Settings)
-    if close := get_close_matches(key.lower(), table.model_fields, n=1):
+    if parents == ["providers", PYTHON]:
+        table = PythonLimits
+    keys = [name for name, info in table.model_fields.items() if not info.validation_alias]
+    if close := get_close_matches(key.lower(), keys, n=1):
         return f"unknown key `{place}`. Did you mean `{close[0]}`?"
     if parents and key in Settings.model_fields:
         return f"unknown key `{place}`. Move `{key}` above the first [table]."
-    return f"unknown key `{place}`. The keys here are {', '.join(table.model_fields)}."
+    return f"unknown key `{place}`. The keys here are {', '.join(keys)}."
 
 
 def load_study(path: Path, store: Store, overrides: Overrides | None = None) -> Study:
     """Read a study file, add the models that its watches have discovered, and apply the overrides."""
     overrides = overrides or Overrides()
     settings = read_settings(path)
+    if path.name.lower() == AUDIT_STUDY and any(entry.call for entry in settings.models):
+        raise InputError(
+            f"{path}: `audit` writes a study of this name to its output folder, so it may not name code. "
+            "List Python models in a study with another name."
+        )
     discoveries = overrides.discoveries
     if discoveries is None:
         discoveries = Discoveries.load(store.discovered).models
+    # No watch finds these, and what the output folder holds may not name code.
+    discoveries = [each for each in discoveries if each.provider.strip().lower() != PYTHON]
     models = resolve_models(path, settings, discoveries)
     for model_id in models.keys() & overrides.revisions.keys():
         pinned = models[model_id].source.model_copy(update={"revision": overrides.revisions[model_id]})
@@ -112,6 +123,8 @@ def _reference(path: Path, settings: Settings, models: dict[str, Model], overrid
         model = models[settings.reference]
         if model.planted or model.source.predictions:
             raise InputError(f"{path}: a planted or imported model can't be the reference. Name an untouched one.")
+        if model.source.call:
+            raise InputError(f"{path}: a Python model gives no logprobs, so it can't be the reference. Name another.")
         return model.source
     entry = ModelEntry.model_construct(id=settings.reference, revision=overrides.revisions.get(settings.reference))
     return resolve_source(entry, settings, path.parent)

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field
 from recall_pipeline.study.validators import Section
 
 LOCAL = "local"
+PYTHON = "python"
 
 
 def _plain_url(url: str) -> str:
@@ -68,6 +69,13 @@ class Provider(Section):
 
     def is_at(self, domain: str | None) -> bool:
         return f".{urlsplit(self.base_url).hostname}".endswith(f".{domain}")
+
+
+class PythonLimits(Section):
+    """[providers.python]. One call at a time is the default, since a function may not be safe in threads."""
+
+    max_concurrency: int = Field(default=1, ge=1, le=256)
+    max_calls: int = Field(default=5000, ge=0)
 
 
 _MAKERS = {

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AliasPath, BeforeValidator, Field, field_validator, model_validator
 
 from recall_pipeline.study.entries import Answers, ModelEntry, Watch
 from recall_pipeline.study.layout import Layout
-from recall_pipeline.study.providers import LOCAL, PRESETS, Provider, with_preset
+from recall_pipeline.study.providers import LOCAL, PRESETS, PYTHON, Provider, PythonLimits, with_preset
 from recall_pipeline.study.validators import Section, lowered, template_fields
 
 DEFAULT_RECALL_QUESTION = "In the {period} after {date}, {subject} went"
@@ -57,6 +57,8 @@ class Settings(Layout):
     recall: Recall = Recall()
     models: list[ModelEntry] = Field(default_factory=list)
     providers: dict[str, Provider] = Field(default_factory=dict)
+    # It is [providers.python] in the file, and has none of a server's keys.
+    python: PythonLimits = Field(default=PythonLimits(), validation_alias=AliasPath("providers", PYTHON), exclude=True)
     watch: list[Watch] = Field(default_factory=list)
     max_new_per_day: int = Field(default=3, ge=1)
     automate: bool = False
@@ -66,7 +68,12 @@ class Settings(Layout):
     def _over_presets(cls, tables: Any) -> Any:
         if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
             return tables
-        return {name.lower(): with_preset(name.lower(), table) for name, table in tables.items()}
+        for name, table in tables.items():
+            if name.lower() == PYTHON and "base_url" in table:
+                raise ValueError("'python' means your own functions; give this server's table another name")
+            if name.lower() == PYTHON and name != PYTHON:
+                raise ValueError("write [providers.python] in lower case")
+        return {name.lower(): with_preset(name.lower(), table) for name, table in tables.items() if name != PYTHON}
 
     @model_validator(mode="after")
     def _complete(self) -> "Settings":
@@ -79,12 +86,12 @@ class Settings(Layout):
         return self
 
     def provider(self, name: str) -> Provider | None:
-        """Return the settings of a hosted provider, or None for local models."""
-        if name == LOCAL:
+        """Return the settings of a hosted provider, or None for local and Python models."""
+        if name in (LOCAL, PYTHON):
             return None
         if name in self.providers:
             return self.providers[name]
         if name in PRESETS:
             return Provider(**PRESETS[name])
-        known = ", ".join([LOCAL, *dict.fromkeys([*PRESETS, *self.providers])])
+        known = ", ".join([LOCAL, PYTHON, *dict.fromkeys([*PRESETS, *self.providers])])
         raise ValueError(f"unknown provider {name!r}. Use one of {known}, or add a [providers.{name}] table.")

@@ -4,11 +4,20 @@ import math
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.study.entries import DEFAULT_INSTRUCTION, YES_NO_INSTRUCTION, Answers, ModelEntry
-from recall_pipeline.study.providers import BATCH_PRESETS, LOCAL, Price, Provider, may_take_batches, merged
+from recall_pipeline.study.providers import (
+    BATCH_PRESETS,
+    LOCAL,
+    Price,
+    Provider,
+    PythonLimits,
+    may_take_batches,
+    merged,
+)
+from recall_pipeline.study.python_code import PythonCode, find_code
 from recall_pipeline.study.scales import Scale, scale_instruction
 from recall_pipeline.study.settings import Settings
 from recall_pipeline.study.validators import Section
@@ -26,9 +35,9 @@ _OWN_FIELDS = {
     "top_logprobs": _BY_THE_PROBE,
     "echo": _BY_THE_PROBE,
 }
-_NO_PART_OF_IDENTITY = {"id", "folder", "predictions", "provider", "provider_name", "extra_body"}
+_NO_PART_OF_IDENTITY = {"id", "folder", "predictions", "provider", "provider_name", "extra_body", "python_limits"}
 # These are part of an identity only where they are set, so that a model without them keeps its stored table.
-_OPTIONAL_IN_IDENTITY = ("scale",)
+_OPTIONAL_IN_IDENTITY = ("scale", "call", "timezone")
 
 
 class Source(Section):
@@ -54,6 +63,21 @@ class Source(Section):
     answers: Answers = Answers()
     directions: tuple[int, ...] = (1, -1, 0)
     yes_no: bool = False
+    call: str | None = None
+    # The zone that a Python model's `as_of` is given in.
+    timezone: str | None = None
+    python_limits: PythonLimits = Field(default=PythonLimits(), exclude=True)
+    # Private, so that no stored file can supply it: only the study that the user runs may name code.
+    _code: PythonCode | None = PrivateAttr(default=None)
+
+    @property
+    def code(self) -> PythonCode | None:
+        """A Python model's code. A source that was read back from an output folder has none."""
+        return self._code
+
+    @property
+    def code_revision(self) -> str:
+        return self.code.revision(self.revision) if self.code else ""
 
     @property
     def added_fields(self) -> dict[str, Any]:
@@ -63,6 +87,8 @@ class Source(Section):
     @property
     def budget(self) -> tuple[float, float]:
         """The most calls and dollars that one run may spend at its provider."""
+        if self.call:
+            return self.python_limits.max_calls, math.inf
         if self.provider is None:
             return math.inf, math.inf
         return self.provider.max_calls, math.inf if self.provider.max_usd is None else self.provider.max_usd
@@ -101,13 +127,15 @@ class Source(Section):
         return self.model_copy(update={"predictions": Path(self.predictions.name)})
 
     def identity(self) -> list[Any]:
-        """Return all that shapes the replies, their parsing or their cost, but no folder's or file's content."""
+        """Return all that shapes the replies, their parsing or their cost, but no weights or file of answers."""
         # `batch` only says how the next replies are bought: each stored one knows its own price.
         left_out = _NO_PART_OF_IDENTITY | {"batch"}
         left_out |= {key for key in _OPTIONAL_IN_IDENTITY if getattr(self, key) is None}
         if self.folder:
             left_out.add("name")
         settings = self.model_dump(mode="json", exclude=left_out)
+        if self.code:
+            settings["code"] = self.code.fingerprint
         return [settings, self.provider.base_url if self.provider else None, self.added_fields]
 
 
@@ -127,7 +155,7 @@ def resolve_source(entry: ModelEntry, settings: Settings, home: Path) -> Source:
             f"batch = true needs the Batch API of {' or '.join(BATCH_PRESETS)}, which {entry.provider} doesn't have. "
             "Remove it."
         )
-    return Source(
+    source = Source(
         **entry.model_dump(exclude={"provider", "cutoff", "name", "plant", "predictions", "price", "batch"}),
         predictions=home / entry.predictions.replace("\\", "/") if entry.predictions else None,
         name=name,
@@ -137,7 +165,12 @@ def resolve_source(entry: ModelEntry, settings: Settings, home: Path) -> Source:
         price=entry.price or (provider.price if provider else None),
         batch=batch,
         answers=settings.answers,
+        timezone=settings.timezone if entry.call else None,
+        python_limits=settings.python,
     )
+    if entry.call:
+        source._code = find_code(entry.call, home)
+    return source
 
 
 def _require_no_ignored_field(entry: ModelEntry, provider: Provider) -> None:

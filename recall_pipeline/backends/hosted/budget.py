@@ -29,12 +29,12 @@ class Budget:
     """
 
     def __init__(self, counter: SpendingCounter, source: Source) -> None:
-        assert source.provider
         self._counter = counter
         self._model_id = source.id
         self._name = source.provider_name
-        self._max_calls = source.provider.max_calls
-        self._max_usd = source.provider.max_usd
+        max_calls, max_usd = source.budget
+        self._max_calls = int(max_calls)
+        self._max_usd = None if max_usd == math.inf else max_usd
 
     def require(self, calls: int, usd: float | None = 0.0) -> None:
         """Raise BudgetExceeded if this many calls, at this likely cost, need more than is left."""
@@ -51,6 +51,16 @@ class Budget:
                 f"This run needs about ${cost:.6g} at {self._name}, over its budget of ${self._max_usd:g}. "
                 f"Raise max_usd under [providers.{self._name}], or try --limit."
             )
+
+    def take_calls(self, calls: int) -> None:
+        """Count calls that have no price, or raise BudgetExceeded if they don't all fit."""
+        with self._counter.locked() as spending:
+            self._require_calls(spending, calls)
+            spending.calls += calls
+
+    def return_calls(self, calls: int) -> None:
+        """Give back calls that were taken and not made."""
+        self.settle(Reservation(calls, 0), 0.0, unsent_calls=calls)
 
     def require_price(self, usd: float | None) -> None:
         if self._max_usd is not None and usd is None:
@@ -132,7 +142,7 @@ def require_budgets(spending: Path, quotes: Sequence[tuple[Source, Quote]]) -> N
     """Raise BudgetExceeded if a provider's models together need more than its `max_calls` or `max_usd`."""
     by_provider = defaultdict(list)
     for source, quote in quotes:
-        if source.provider and quote.calls:
+        if quote.calls:
             by_provider[source.provider_name].append((source, quote))
     for name, wanted in by_provider.items():
         unpriced = [source for source, quote in wanted if quote.usd is None]

@@ -1,0 +1,152 @@
+"""Import a Python model's function, so that what runs is the source that was hashed, and no other study's.
+
+Python has one table of modules for the whole process. Each study's own modules are therefore in it only while that
+study's code runs, which keeps imports inside functions working too.
+"""
+
+import importlib
+import inspect
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import cache_from_source
+from operator import attrgetter
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar
+
+from recall_pipeline.errors import InputError
+from recall_pipeline.study.python_code import PythonCode, find_code
+
+Function = Callable[..., Any]
+
+
+class ModuleSet:
+    """The modules that one version of a folder's code has imported from that folder."""
+
+    _known: ClassVar[dict[tuple[Path, Path | None, str], "ModuleSet"]] = {}
+    _turns = threading.Condition()
+    _active: ClassVar["ModuleSet | None"] = None
+
+    def __init__(self, code: PythonCode) -> None:
+        assert code.root
+        # Installed packages are shared with the rest of the process, since some can't be imported twice.
+        self._folders = [] if code.is_installed else [code.root]
+        self._names = set() if code.is_installed else {name.partition(".")[0] for name in code.files}
+        self._own: dict[str, ModuleType] = {}
+        self._set_aside: dict[str, ModuleType] = {}
+        self._present_before: set[str] = set()
+        self._users = 0
+
+    @classmethod
+    def of(cls, code: PythonCode) -> "ModuleSet":
+        return cls._known.setdefault((code.home, code.root, code.fingerprint), cls(code))
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Make these modules the ones that their names import. Another set's code waits for its turn."""
+        with self._turns:
+            self._turns.wait_for(lambda: ModuleSet._active in (None, self))
+            if not self._users:
+                self._put_in()
+                ModuleSet._active = self
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._turns:
+                self._users -= 1
+                if not self._users:
+                    ModuleSet._active = None
+                    self._turns.notify_all()
+                    self._take_out()
+
+    def _put_in(self) -> None:
+        self._set_aside = self._remove_from_table()
+        self._present_before = set(sys.modules)
+        sys.modules.update(self._own)
+        sys.path[:0] = map(str, self._folders)
+
+    def _take_out(self) -> None:
+        # `importlib.import_module` may have loaded files that no import statement names.
+        for name in set(sys.modules) - self._present_before:
+            if "." not in name and self._is_from_own_folder(name):
+                self._names.add(name)
+        self._own = self._remove_from_table()
+        sys.modules.update(self._set_aside)
+        for folder in self._folders:
+            with suppress(ValueError):
+                sys.path.remove(str(folder))
+
+    def _is_from_own_folder(self, name: str) -> bool:
+        spec = getattr(sys.modules.get(name), "__spec__", None)
+        places = [*(spec.submodule_search_locations or [spec.origin])] if spec else []
+        return any(place and Path(place).parent in self._folders for place in places)
+
+    def _remove_from_table(self) -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in self._names}
+
+
+def describe_exception(error: BaseException, code: PythonCode) -> str:
+    """Return an exception's type, and its last line in the user's files. Its message may hold a key, so is left out."""
+    files = {str(path): path.relative_to(code.root or "").as_posix() for path in code.files.values()}
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        places.append((error.filename, error.lineno))
+    own = [f" at line {line} of {files[name]}" for name, line in places if name in files]
+    return type(error).__name__ + (own[-1] if own else "")
+
+
+def import_function(code: PythonCode) -> Function:
+    """Return the function that `call` names, or raise InputError with what is wrong."""
+    if code.root is None:
+        file = code.module.replace(".", "/")
+        raise InputError(
+            f"there is no {file}.py in {code.home} or on Python's path. Put the function in a file of your own there, "
+            "under a name that no standard module has."
+        )
+    if not code.is_installed:
+        _drop_bytecode(code)
+    importlib.invalidate_caches()
+    with ModuleSet.of(code).active():
+        module = _import_module(code)
+        name = code.call.partition(":")[2]
+        try:
+            function = attrgetter(name)(module)
+        except AttributeError:
+            raise InputError(f"{code.files[code.module]} has no {name}. Correct the name after the colon.") from None
+    if find_code(code.call, code.home).fingerprint != code.fingerprint:
+        raise InputError("its source changed after the study was read. Run again.")
+    if not _takes_two_arguments(function):
+        raise InputError(f"{name} can't be called as {name}(prompt, as_of). Name a function with these two parameters.")
+    return function
+
+
+def _drop_bytecode(code: PythonCode) -> None:
+    """Python trusts compiled code by its source's size and time in seconds, which a quick edit leaves the same."""
+    for path in code.files.values():
+        with suppress(OSError):
+            Path(cache_from_source(str(path))).unlink()
+
+
+def _import_module(code: PythonCode) -> ModuleType:
+    try:
+        return importlib.import_module(code.module)
+    except (Exception, SystemExit) as error:
+        problem = f"importing it raised {describe_exception(error, code)}"
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            raise InputError(f"{problem}, as there is no module {error.name}. Install it.") from None
+        raise InputError(f'{problem}. To see why, run python -c "import {code.module}" in {code.root}.') from None
+
+
+def _takes_two_arguments(function: Any) -> bool:
+    try:
+        # A decorator may supply some of the arguments of the function that it wraps.
+        inspect.signature(function, follow_wrapped=False).bind("", None)
+    except TypeError:
+        return False
+    except ValueError:
+        return True  # A compiled function has no signature to check.
+    return True
