@@ -32,10 +32,10 @@ def taken_out(residual: Residual) -> str:
 
 
 def likeness(found: Resemblance) -> str:
-    """What a signal with this resemblance is like, such as "momentum over the past year"."""
+    """What a signal with this resemblance is like, such as "momentum of the past year"."""
     is_positive = found.correlation.value > 0
     if found.kind == "groups":
         return f"a bet on {found.name}"
     if found.kind == "past return":
-        return f"momentum over {found.name}" if is_positive else f"reversal of {found.name}"
+        return f"momentum of {found.name}" if is_positive else f"reversal of {found.name}"
     return found.name if is_positive else f"the opposite of {found.name}"

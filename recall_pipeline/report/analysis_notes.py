@@ -6,7 +6,7 @@ from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.results.types import ModelResult
 
 # A signal resembles something if their correlation is clearly stronger than this.
-_RESEMBLES = 0.2
+_RESEMBLES = 0.1
 _MOSTLY_LONG = 0.8
 
 

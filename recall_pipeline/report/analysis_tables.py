@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from recall_pipeline.metrics.costs import Costs
 from recall_pipeline.report import analysis_notes
-from recall_pipeline.report.analysis_formatting import basis_points, likeness, return_range, taken_out
+from recall_pipeline.report.analysis_formatting import basis_points, return_range, taken_out
 from recall_pipeline.report.formatting import NONE, count, listed, percent, percent_range, plain_range
 from recall_pipeline.report.measure_names import word
 from recall_pipeline.report.tables import Table
@@ -207,13 +207,14 @@ def _concentration(analysis: Analysis) -> list[Table]:
 
 
 def _resemblances(analysis: Analysis) -> list[Table]:
-    lines = []
-    for found in analysis.resemblances:
-        # The name carries the sign.
-        ends = found.correlation
-        strength = ends if ends.value >= 0 else Interval(-ends.value, -ends.hi, -ends.lo)
-        lines.append({"Compared with": likeness(found), "Correlation (95%)": plain_range(strength)})
-    return _table("What its signal resembles", lines)
+    lines = [
+        {"Compared with": found.name, "Correlation (95%)": plain_range(found.correlation)}
+        for found in analysis.resemblances
+    ]
+    note = ""
+    if any(found.kind == "past return" for found in analysis.resemblances):
+        note = "With a subject's past returns, a positive correlation is momentum and a negative one is reversal."
+    return _table("What its signal resembles", lines, note)
 
 
 def _unranked(model: ModelResult, analysis: Analysis, result: Result) -> list[Table]:

@@ -123,10 +123,13 @@ def on_the_blend(result: Result) -> list[str]:
     record = blend.record
     if record.ic.lo <= 0 or record.gain.lo <= 0:
         return []
-    if _to_costs(record.costs, result.cost_bps) or _to_exposures(record.residual):
+    members = [member.model for member in blend.members]
+    # Blending can save costs, but it can't make a copy of a factor worth holding.
+    residuals = [model.analysis.residual for model in result.ranked if model.model in members and model.analysis]
+    if _to_costs(record.costs, result.cost_bps) or any(map(_to_exposures, [record.residual, *residuals])):
         return []
     return [
-        f"Consider an equal blend of {listed([member.model for member in blend.members])}. Chosen on earlier dates, "
+        f"Consider an equal blend of {listed(members)}. Chosen on earlier dates, "
         f"such a blend had an IC of {middle(record.ic, 3)} on later ones, against {middle(record.leader_ic, 3)} for "
         "the leader alone."
     ]
