@@ -16,7 +16,7 @@ def _series(xs: Sequence[float], intervals: Sequence[Interval], style: Style) ->
     return [Line("", list(xs), values, style=style, lows=lows, highs=highs)]
 
 
-def _rolling(analysis: Analysis) -> list[Chart]:
+def rolling_ic(analysis: Analysis) -> list[Chart]:
     windows = analysis.steadiness.rolling
     if len(windows) < 2:
         return []
@@ -27,7 +27,7 @@ def _rolling(analysis: Analysis) -> list[Chart]:
     return [Chart("Rolling IC", caption, "date", "number", lines, level=0.0)]
 
 
-def _decay(analysis: Analysis) -> list[Chart]:
+def decay(analysis: Analysis) -> list[Chart]:
     lags = analysis.steadiness.decay
     if not lags:
         return []
@@ -45,7 +45,7 @@ def _decay(analysis: Analysis) -> list[Chart]:
     ]
 
 
-def _quantiles(analysis: Analysis, result: Result) -> list[Chart]:
+def quantiles(analysis: Analysis, result: Result) -> list[Chart]:
     found = analysis.quantiles
     if not found:
         return []
@@ -73,7 +73,7 @@ def _outcome(result: Result) -> str:
     return "yes" if result.yes_no else "up"
 
 
-def _reliability(analysis: Analysis, result: Result) -> list[Chart]:
+def reliability(analysis: Analysis, result: Result) -> list[Chart]:
     bins = analysis.reliability.bins if analysis.reliability else []
     if len(bins) < 2:
         return []
@@ -96,4 +96,4 @@ def model_charts(model: ModelResult, result: Result) -> list[Chart]:
     analysis = model.analysis
     if analysis is None:
         return []
-    return [*_rolling(analysis), *_decay(analysis), *_quantiles(analysis, result), *_reliability(analysis, result)]
+    return [*rolling_ic(analysis), *decay(analysis), *quantiles(analysis, result), *reliability(analysis, result)]
