@@ -19,8 +19,10 @@ def _columns(found: AnswerFile, layout: Layout) -> str:
         used.append(f"the factors {listed(list(map(repr, layout.factors)), 12)}")
     if layout.groups:
         used.append(f"the groups from {layout.groups!r}")
-    unused = f" Not used: {listed([repr(name[:40]) for name in found.unused], 12)}." if found.unused else ""
-    return f"Columns: {', '.join(used)}.{unused}"
+    line = f"Columns: {', '.join(used)}."
+    if found.unused:
+        line += f" Not used: {listed([repr(name[:40]) for name in found.unused], 12)}, except in records.parquet."
+    return line
 
 
 def _unit(panel: Panel, layout: Layout) -> str:

@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 from recall_pipeline.mia.calibrator import discounted
 from recall_pipeline.mia.features import FEATURES
 from recall_pipeline.results.types import ModelResult
+from recall_pipeline.rows.carried import carried_fields, read_carried
+from recall_pipeline.rows.other_columns import free_name
 from recall_pipeline.store import replacing
 
 RECORDS = pa.schema(
@@ -53,17 +55,36 @@ def _published(model: ModelResult, own: pd.DataFrame, rows: pd.DataFrame) -> pa.
     arrays = [
         pa.array(columns[name], from_pandas=True) if name in columns else pa.nulls(len(own)) for name in RECORDS.names
     ]
-    kept = own["asked"] | own["masked_asked"] | own["recalled"].notna()
-    return pa.table(arrays, RECORDS.names).cast(RECORDS).filter(pa.array(kept))
+    return pa.table(arrays, RECORDS.names).cast(RECORDS)
 
 
-def write_records(path: Path, rows: pd.DataFrame, records: Iterable[tuple[ModelResult, pd.DataFrame]]) -> Path:
-    """A model at a time, so that memory doesn't grow with their number."""
+def _with_carried(carried: Path | None) -> pa.Schema:
+    """Return the schema with the user's own columns after ours, each renamed if its name is taken."""
+    schema = RECORDS
+    for field in carried_fields(carried) if carried else []:
+        schema = schema.append(field.with_name(free_name(field.name, schema.names)))
+    return schema
+
+
+def write_records(
+    path: Path, rows: pd.DataFrame, records: Iterable[tuple[ModelResult, pd.DataFrame]], carried: Path | None = None
+) -> Path:
+    """Write the records a model at a time, so that memory doesn't grow with their number.
+
+    `carried` is the stored file of the user's own columns.
+    """
+    schema = _with_carried(carried)
+    carried_names = schema.names[len(RECORDS) :]
     repeating = ["model", "date", "evidence", "reply", "problem", "subject", "target_direction", "direction"]
-    repeating += ["entry_time", "exit_time"]
-    with replacing(path) as scratch, pq.ParquetWriter(scratch, RECORDS, use_dictionary=repeating) as writer:
+    repeating += ["entry_time", "exit_time", *carried_names]
+    with replacing(path) as scratch, pq.ParquetWriter(scratch, schema, use_dictionary=repeating) as writer:
         for model, own in records:
+            users_columns = read_carried(carried, model.model, len(rows)) if carried and carried_names else []
             for first in range(0, len(rows), _RECORDS_AT_ONCE):
                 some = slice(first, first + _RECORDS_AT_ONCE)
-                writer.write_table(_published(model, own.iloc[some], rows.iloc[some]))
+                part = own.iloc[some]
+                ours = _published(model, part, rows.iloc[some])
+                table = pa.table([*ours.columns, *(cells[some] for cells in users_columns)], schema=schema)
+                was_asked = part["asked"] | part["masked_asked"] | part["recalled"].notna()
+                writer.write_table(table.filter(pa.array(was_asked)))
     return path

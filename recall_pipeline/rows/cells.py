@@ -4,6 +4,7 @@ import datetime as dt
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -59,7 +60,14 @@ def compact(cells: Cells) -> Cells:
 
 
 def joined(chunks: list[Cells]) -> Cells:
+    """Return the chunks as one column: of their one type, or of floats if all hold numbers, or else of text."""
     if len({chunk.type for chunk in chunks}) > 1:
+        filled = [chunk for chunk in chunks if chunk.null_count < len(chunk)]
+        types = {chunk.type for chunk in filled}
+        if filled and all(map(is_numeric, filled)):
+            with suppress(pa.ArrowInvalid):  # A whole number may be too large for a float.
+                kind = types.pop() if len(types) == 1 else pa.float64()
+                return pa.chunked_array([chunk.cast(kind) for chunk in chunks])
         chunks = [part for chunk in chunks for part in texts(chunk).chunks]
     return pa.chunked_array(chunks, None if chunks else pa.string())
 

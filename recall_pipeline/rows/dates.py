@@ -112,10 +112,20 @@ def read_timestamps(
     `setting` is how the user gives the order, with {} for it. With `months`, a month stands for its last day.
     `may_be_future` marks the rows whose dates may lie after today."""
     split = list(map(_split, columns))
-    options = [days_by_order(text) for written in split for text in written.unread.values()]
-    fits = {each: sum(each in found for found in options) for each in ([order] if order else ORDERS)}
-    orders = [each for each in fits if fits[each] == max(fits.values())]
+    orders = [order] if order else _best_orders(split)
     return [_read(table, written, orders, setting, months, may_be_future) for written in split]
+
+
+def _best_orders(split: Sequence[_Written]) -> list[DateOrder]:
+    options = [days_by_order(text) for written in split for text in written.unread.values()]
+    fits = {order: sum(order in found for found in options) for order in ORDERS}
+    return [order for order in fits if fits[order] == max(fits.values())]
+
+
+def order_shown_by(cells: Cells) -> DateOrder | None:
+    """Return the order of day and month that a column of dates proves, if it proves one."""
+    orders = _best_orders([_split(cells)])
+    return orders[0] if len(orders) == 1 else None
 
 
 def _read(

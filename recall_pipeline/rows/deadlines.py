@@ -3,7 +3,7 @@
 import numpy as np
 
 from recall_pipeline.rows.date_forms import UNKNOWN_ZONE
-from recall_pipeline.rows.dates import DATE_ORDER_SETTING, Timestamps, read_timestamps
+from recall_pipeline.rows.dates import DATE_ORDER_SETTING, NO_DAY, Timestamps, order_shown_by, read_timestamps
 from recall_pipeline.rows.labels import Roles
 from recall_pipeline.rows.table import quoted
 from recall_pipeline.rows.zones import ends_of_days_before, in_utc
@@ -11,7 +11,8 @@ from recall_pipeline.rows.zones import ends_of_days_before, in_utc
 
 def _read_stamps(roles: Roles, role: str) -> Timestamps:
     table, layout, cells = roles.table, roles.layout, roles.cells(role)
-    [stamps] = read_timestamps(table, [cells], layout.date_order, DATE_ORDER_SETTING, may_be_future=True)
+    order = layout.date_order or order_shown_by(roles.cells("date"))
+    [stamps] = read_timestamps(table, [cells], order, DATE_ORDER_SETTING, may_be_future=True)
     if layout.timezone == "UTC":
         table.note_cells(
             (stamps.offset == UNKNOWN_ZONE)[stamps.places],
@@ -19,6 +20,17 @@ def _read_stamps(roles: Roles, role: str) -> Timestamps:
             f"the zone of the {role} {{}} is not clear. Write its offset, such as -05:00, or set `timezone`.",
         )
     return stamps
+
+
+def _latest_exits(start: Timestamps, steps: int, timezone: str) -> np.ndarray:
+    """Return for rows with no outcome_date a moment by which a return of so many steps has surely ended, or NaT.
+
+    It is the end of the day that many of the file's days later, or that many weekdays if those take longer.
+    """
+    days = np.unique(start.day[~np.isnat(start.day)])
+    later = np.r_[days, NO_DAY][np.minimum(np.searchsorted(days, start.day) + steps, len(days))]
+    later = np.maximum(later, np.busday_offset(start.day, steps, "backward"))
+    return ends_of_days_before(later + 1, timezone)[start.places]
 
 
 def _default_deadlines(start: Timestamps, exits: np.ndarray, timezone: str) -> np.ndarray:
@@ -51,6 +63,14 @@ def read_deadlines(roles: Roles, start: Timestamps, exits: np.ndarray) -> np.nda
             "knew the outcome would count as live. Give the moment at which the trade starts."
         ),
     )
+    if roles.has("return"):
+        latest_exits = _latest_exits(start, roles.layout.horizon or 1, timezone)
+        roles.table.note_cells(
+            np.isnat(exits) & (stated >= latest_exits),
+            cells,
+            "the deadline {} is after the step that the row's return spans, so an answer that knew the outcome would "
+            "count as live. Give the moment at which the trade starts, or add an outcome_date.",
+        )
     return np.where(np.isnat(stated), defaults, stated)
 
 

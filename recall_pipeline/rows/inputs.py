@@ -1,6 +1,7 @@
 """Read and check every file that a study names, before any model is called."""
 
 import datetime as dt
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 from recall_pipeline.errors import InputError
 from recall_pipeline.rows import anomalies
 from recall_pipeline.rows.advice import advise_on_rows
+from recall_pipeline.rows.carried import ALL_MODELS, CarriedLines
 from recall_pipeline.rows.exposures import PlacedColumns, exposures_of
 from recall_pipeline.rows.ids import positions_of
 from recall_pipeline.rows.imported_rows import with_imported
@@ -39,7 +41,7 @@ class Inputs:
 
     `imported` and `imported_open` have the answers to them of the models with `predictions`. `cutoffs` are those that
     their files state, and `live_only` lists the ones that are judged on their live answers alone. `exposures` has the
-    factors and the group of each of `rows`.
+    factors and the group of each of `rows`, and `carried` the files' other columns.
     """
 
     rows: pd.DataFrame
@@ -49,6 +51,7 @@ class Inputs:
     cutoffs: dict[str, dt.date]
     live_only: list[str]
     exposures: pd.DataFrame
+    carried: list[CarriedLines]
     advice: list[str]
 
 
@@ -161,6 +164,21 @@ def _placed_columns(
     return placed
 
 
+def _carried(
+    study: Study, row_file: RowFile | None, files: dict[Path, AnswerFile], positions: dict[Path, np.ndarray]
+) -> Iterator[CarriedLines]:
+    if row_file and row_file.others.carried.num_columns:
+        every = np.arange(len(row_file.rows), dtype=np.int32)
+        yield CarriedLines(ALL_MODELS, row_file.others.carried, every, every)
+    for model_id, path in answer_files(study.models).items():
+        lines, table = files[path].lines, files[path].others.carried
+        if table.num_columns:
+            own = np.flatnonzero(_is_line_of(study.models[model_id], path, lines))
+            arms = lines["arm"].cat.codes.to_numpy()[own]
+            # A file with a column for each model has been gone through once for each.
+            yield CarriedLines.of_answers(model_id, table, own % len(table), positions[path][own], arms)
+
+
 def _combine(study: Study, row_file: RowFile | None, files: dict[Path, AnswerFile]) -> Inputs:
     lines = {path: file.lines for path, file in files.items()}
     rows, positions = with_imported(row_file.rows if row_file else None, lines)
@@ -169,6 +187,9 @@ def _combine(study: Study, row_file: RowFile | None, files: dict[Path, AnswerFil
     advice = anomalies.on_open_rows(rows) + anomalies.on_absurd_returns(rows) + anomalies.on_copied_returns(rows)
     for path in files:
         advice += anomalies.on_repeated_lines(path.name, lines[path], positions[path], rows)
+    for model_id in live_only:
+        if "answered_at" not in lines[answer_files(study.models)[model_id]]:
+            advice.append(f"{model_id} is judged on its live answers alone, and has none. Add a column `answered_at`.")
     is_open = rows.pop("is_open").to_numpy()
     return Inputs(
         rows=rows[~is_open].reset_index(drop=True),
@@ -178,6 +199,7 @@ def _combine(study: Study, row_file: RowFile | None, files: dict[Path, AnswerFil
         cutoffs=cutoffs,
         live_only=live_only,
         exposures=exposures[~is_open].reset_index(drop=True),
+        carried=[part.among(~is_open) for part in _carried(study, row_file, files, positions)],
         advice=advice,
     )
 
@@ -228,8 +250,10 @@ def _trial(study: Study, inputs: Inputs, limit: int) -> Inputs:
     cutoffs = [inputs.cutoffs.get(model_id, model.cutoff) for model_id, model in study.models.items()]
     rows = trial_sample(inputs.rows, cutoffs, limit)
     imported = inputs.imported[positions_of(inputs.imported["row_id"], rows["row_id"]) >= 0]
-    exposures = inputs.exposures.iloc[positions_of(rows["row_id"], inputs.rows["row_id"])].reset_index(drop=True)
-    return replace(inputs, rows=rows, imported=imported, exposures=exposures)
+    is_kept = positions_of(inputs.rows["row_id"], rows["row_id"]) >= 0
+    exposures = inputs.exposures[is_kept].reset_index(drop=True)
+    carried = [part.among(is_kept) for part in inputs.carried]
+    return replace(inputs, rows=rows, imported=imported, exposures=exposures, carried=carried)
 
 
 def require_outcomes(study: Study, rows: pd.DataFrame) -> None:

@@ -10,6 +10,7 @@ from recall_pipeline.memory.forecaster import forecast
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.orchestration.graph import INPUTS, AssetContext, AssetOutput, asset
 from recall_pipeline.results import migrations
+from recall_pipeline.rows.carried import write_carried
 from recall_pipeline.rows.ids import positions_of
 from recall_pipeline.rows.inputs import (
     Inputs,
@@ -24,6 +25,8 @@ from recall_pipeline.rows.inputs import (
 from recall_pipeline.rows.questions import questions as all_questions
 from recall_pipeline.stamps import Stored
 from recall_pipeline.store import write_json, write_parquet
+
+CARRIED = "carried_columns.parquet"
 
 
 @lru_cache(maxsize=1)
@@ -74,6 +77,7 @@ def evaluation_rows(
         write_imported(context.path("imported_answers.parquet"), inputs.imported),
         write_imported(context.path("imported_open_answers.parquet"), inputs.imported_open),
         write_parquet(context.path("exposures.parquet"), inputs.exposures),
+        write_carried(context.path(CARRIED), inputs.carried),
         write_json(context.path("rows.json"), RowNotes(inputs.cutoffs, inputs.advice, inputs.live_only)),
     ]
     notes = {"dagster/row_count": len(inputs.rows), "dates": inputs.rows["date"].nunique()}
