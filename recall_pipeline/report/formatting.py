@@ -6,6 +6,9 @@ from recall_pipeline.metrics.portfolio import MAX_SHARPE
 from recall_pipeline.stats.estimates import Interval
 
 NONE = "n/a"
+# A figure from fewer rows than this is mostly chance, so the reports leave it out.
+ROWS_WORTH_QUOTING = 30
+TOO_FEW = "too few rows"
 DIRECTION_WORDS = {1: "up", 0: "flat", -1: "down"}
 
 

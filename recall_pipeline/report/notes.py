@@ -3,26 +3,49 @@
 from collections import defaultdict
 
 from recall_pipeline.memory.findings import Memory, RecallRate
-from recall_pipeline.report.formatting import NONE, count, listed, percent, percent_range, plain_range
+from recall_pipeline.report.formatting import (
+    NONE,
+    ROWS_WORTH_QUOTING,
+    TOO_FEW,
+    count,
+    listed,
+    percent,
+    percent_range,
+    plain_range,
+)
 from recall_pipeline.report.measure_names import NAMES, word
-from recall_pipeline.report.recommendation import ROWS_WORTH_QUOTING
-from recall_pipeline.report.tables import inflation_facts, naive_order
+from recall_pipeline.report.tables import has_enough_clean_rows, has_enough_recall, inflation_facts, naive_order
 from recall_pipeline.report.warnings import WARNINGS
 from recall_pipeline.results.types import Assessment, ModelResult, Result
 
 OUTDATED = "This report is outdated: the study, its rows or recall-pipeline have changed since. Run it again."
 
 
+def what_the_ic_is(result: Result) -> str:
+    if result.across_subjects:
+        return (
+            "The IC is the rank correlation of signal and outcome across the subjects that are entered together, "
+            "averaged over time. 0 is no skill."
+        )
+    return (
+        "The IC is a correlation over time: each signal is ranked among the earlier ones, and its outcome is compared "
+        "with the later ones. It can differ from a plain rank correlation of all rows. 0 is no skill."
+    )
+
+
 def rule(result: Result) -> str:
     measure = result.leaderboard.measure if result.leaderboard else "ic"
-    where = "across the subjects that are entered together" if result.across_subjects else "against earlier signals"
     sentences = [
         "Each model is judged on the rows dated after its own cutoff, by the worse end of the 95% interval of its "
         f"{NAMES[measure].plain}.",
-        f"The IC is the rank correlation of signal and outcome, here {where}; no constant lean earns any.",
+        what_the_ic_is(result),
+        "A signal that always leans one way earns none by that.",
     ]
     if result.across_subjects:
-        sentences.append("The timing IC is that of each date's mean signal for its mean outcome.")
+        sentences.append(
+            "The timing IC is a correlation over time: each date's mean signal is ranked among the earlier ones, and "
+            "its mean outcome is compared with the later ones."
+        )
     sentences += [
         "Intervals allow for rows that share a subject or a risk.",
         "An edge is shown only if it stands after Holm's correction for the number of models.",
@@ -91,25 +114,33 @@ def shared_findings(result: Result) -> list[str]:
     return [f"{models}: {' '.join(notes)}" for models, notes in grouped.items()]
 
 
-def _recall(rate: RecallRate | None) -> str:
+def _recall(rate: RecallRate | None, memory: Memory) -> str:
     if rate is None:
         return "not asked"
-    right = f", and {percent_range(rate.hits)} of those in the right direction" if rate.hits else ""
-    return f"{rate.answered:,} of {count(rate.rows, 'question')} answered{right}"
+    answered = f"{rate.answered:,} of {count(rate.rows, 'question')} answered"
+    if rate.hits and has_enough_recall(rate, memory):
+        return f"{answered}, and {percent_range(rate.hits)} of those rightly"
+    return answered
+
+
+def _clean_accuracy(model: ModelResult) -> str:
+    if not model.clean_acc:
+        return NONE
+    if not has_enough_clean_rows(model):
+        return f"{TOO_FEW} ({model.clean_rows:,})"
+    return f"{percent_range(model.clean_acc)} of {model.clean_rows:,}"
 
 
 def memory_facts(model: ModelResult) -> list[list[str]]:
     assert model.memory
+    is_quoted = model.rank or (model.all_rows and model.all_rows.rows >= ROWS_WORTH_QUOTING)
     return [
         ["Declared cutoff", f"{model.cutoff} ({model.cutoff_basis})"],
-        [
-            "Accuracy on clean rows",
-            f"{percent_range(model.clean_acc)} of {model.clean_rows:,}" if model.clean_acc else NONE,
-        ],
-        ["Accuracy on all rows", percent(model.all_rows_acc)],
+        ["Accuracy on clean rows", _clean_accuracy(model)],
+        ["Accuracy on all rows", percent(model.all_rows_acc) if is_quoted or not model.all_rows else TOO_FEW],
         *inflation_facts(model),
-        ["Asked for the outcome, before its cutoff", _recall(model.memory.recall_exposed)],
-        ["The same, after its cutoff", _recall(model.memory.recall_clean)],
+        ["Asked for the outcome, before its cutoff", _recall(model.memory.recall_exposed, model.memory)],
+        ["The same, after its cutoff", _recall(model.memory.recall_clean, model.memory)],
     ]
 
 
@@ -117,7 +148,7 @@ def calibrator(model: ModelResult) -> str:
     found = model.assessment
     assert found
     if not found.audit:
-        return f"There is no calibrator: {found.no_calibrator}."
+        return f"There is no calibrator to pick out memorised answers: {found.no_calibrator}."
     standing = "trusted" if found.trusted else "not trusted, so nothing is discounted"
     return f"Its calibrator is {standing}. {found.audit.reason}"
 
@@ -137,6 +168,6 @@ def audit_facts(model: ModelResult) -> list[list[str]]:
         ["The same at false cutoffs, with nothing to remember", placebos or "too few clean rows"],
         ["The same from the words alone (drift)", NONE if audit.text_auc is None else f"{audit.text_auc:.2f}"],
         ["A high score goes with being right, before its cutoff (0 is no link)", plain_range(audit.link_exposed)],
-        ["The same, after its cutoff", plain_range(audit.link_clean)],
+        ["The same, after its cutoff", plain_range(audit.link_clean) if has_enough_clean_rows(model) else TOO_FEW],
         ["Rows like those it was fitted on", percent(audit.share_in_range)],
     ]

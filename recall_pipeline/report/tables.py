@@ -4,13 +4,22 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from recall_pipeline.backends.registry import kind_with_label
-from recall_pipeline.memory.findings import Drop
+from recall_pipeline.memory.findings import Drop, Inflation, Memory, RecallRate
 from recall_pipeline.ranking.board import Leaderboard, Place, Scores
-from recall_pipeline.report.formatting import NONE, count, dollars, middle, percent, plain, plain_range, points_range
+from recall_pipeline.report.formatting import (
+    NONE,
+    ROWS_WORTH_QUOTING,
+    TOO_FEW,
+    count,
+    dollars,
+    middle,
+    percent,
+    plain,
+    plain_range,
+    points_range,
+)
 from recall_pipeline.report.measure_names import NAMES, figure, figure_range
 from recall_pipeline.results.types import ModelResult, Result
-
-_BESIDE = "Accuracy counts no position as wrong. Coverage is the share of all its rows with a position."
 
 
 class Table(NamedTuple):
@@ -19,7 +28,7 @@ class Table(NamedTuple):
     note: str = ""
 
 
-def _table(title: str, lines: Sequence[dict[str, str]], note: str = "") -> list[Table]:
+def table_of(title: str, lines: Sequence[dict[str, str]], note: str = "") -> list[Table]:
     """Without the columns that hold nothing, and not at all if it has no line."""
     names = [name for name in (lines[0] if lines else ()) if any(line[name] not in ("", NONE) for line in lines)]
     return [Table(title, [names, *([line[name] for name in names] for line in lines)], note)] if lines else []
@@ -34,6 +43,11 @@ def label(model: ModelResult) -> str:
     if model.assessment and model.assessment.constant is not None:
         remarks.append("constant")
     return f"{model.model} ({', '.join(remarks)})" if remarks else model.model
+
+
+def has_enough_clean_rows(model: ModelResult) -> bool:
+    """Whether its figures on clean rows are shown. A ranked model's are, since the study set that minimum itself."""
+    return bool(model.rank) or (model.clean is not None and model.clean.rows >= ROWS_WORTH_QUOTING)
 
 
 def _ranks(board: Leaderboard, models: list[str]) -> str:
@@ -70,6 +84,11 @@ def _period(place: Place) -> str:
     return f"{place.first} to {place.last}" if place.first else ""
 
 
+def _buy_and_hold(scores: Scores) -> str:
+    held = scores.portfolio.buy_and_hold if scores.portfolio else None
+    return middle(held.sharpe if held else None)
+
+
 def leaderboard(result: Result, most: int | None = None) -> list[Table]:
     board = result.leaderboard
     if not board:
@@ -79,11 +98,12 @@ def leaderboard(result: Result, most: int | None = None) -> list[Table]:
         clean, found = model.clean or Scores(0, None, None, None), model.assessment
         assert found and model.memory
         beside = {
-            "ic": middle(clean.ic, 3),
-            "timing": plain_range(clean.timing, 2),
-            "sharpe": middle(clean.sharpe),
-            "accuracy": percent(model.clean_acc.value if model.clean_acc else None),
-            "brier": plain(model.brier if result.yes_no else None, 3),
+            "IC": middle(clean.ic, 3),
+            "Timing IC": plain_range(clean.timing if place.dates >= ROWS_WORTH_QUOTING else None, 2),
+            "Sharpe": middle(clean.sharpe),
+            "Buy-and-hold Sharpe": _buy_and_hold(clean),
+            "Accuracy": percent(model.clean_acc.value if model.clean_acc else None),
+            "Brier score": plain(model.brier if result.yes_no else None, 3),
         }
         lines.append(
             {
@@ -93,14 +113,20 @@ def leaderboard(result: Result, most: int | None = None) -> list[Table]:
                 "Edge": "shown" if place.beats_baseline else "not shown",
                 "Tied with": _ties(board, place),
                 "Not compared with": _ranks(board, place.not_compared),
-                **{NAMES[name].heading: text for name, text in beside.items() if name != board.measure},
+                **{name: text for name, text in beside.items() if name != NAMES[board.measure].heading},
                 "Rows": f"{place.rows:,}",
                 "Period": _period(place),
                 "Coverage": percent(found.coverage),
                 "Memory": model.memory.verdict,
             }
         )
-    return _table("Leaderboard, on clean rows", lines, f"{window(result)} {_BESIDE}")
+    if result.yes_no:
+        note = (
+            "Accuracy counts a blank or an even chance as wrong. Coverage is the share of its rows with a yes or a no."
+        )
+    else:
+        note = "Accuracy counts no position as wrong. Coverage is the share of all its rows with a position."
+    return table_of("Leaderboard, on clean rows", lines, f"{window(result)} {note}")
 
 
 def others(result: Result, most: int | None = None) -> list[Table]:
@@ -108,13 +134,13 @@ def others(result: Result, most: int | None = None) -> list[Table]:
         {
             "Model": label(model),
             "Standing": f"ranked {model.rank}" if model.rank else f"{model.status}: {model.reason}",
-            "Clean IC (95%)": plain_range(model.clean.ic if model.clean else None, 3),
+            "Clean IC (95%)": plain_range(model.clean.ic if model.clean and has_enough_clean_rows(model) else None, 3),
             "Memory": model.memory.verdict if model.memory else "",
         }
         for model in result.models
         if not model.rank or (most and model.rank > most)
     ]
-    return _table("The other models", lines)
+    return table_of("The other models" if result.ranked else "Why no model is ranked", lines)
 
 
 def provisional(result: Result) -> list[Table]:
@@ -126,7 +152,9 @@ def provisional(result: Result) -> list[Table]:
         {
             "Order": str(order),
             "Model": place.model,
-            f"Masked {NAMES[board.measure].plain} (95%)": figure_range(board.measure, place.score),
+            f"Masked {NAMES[board.measure].plain} (95%)": (
+                figure_range(board.measure, place.score) if place.rows >= ROWS_WORTH_QUOTING else TOO_FEW
+            ),
             "Tied with": _ties(board, place),
             "Rows": f"{place.rows:,}",
             "Mask": masks.get(place.model, ""),
@@ -137,25 +165,27 @@ def provisional(result: Result) -> list[Table]:
         "The models are compared on the whole history with subjects and dates hidden, so that a new one meets the "
         "others at once. They may have seen these rows unmasked, so this is no ranking. An unchecked mask may leak."
     )
-    return _table("Provisional leaderboard, on masked rows", lines, note)
+    return table_of("Provisional leaderboard, on masked rows", lines, note)
 
 
 def naive_order(result: Result) -> list[ModelResult]:
     return sorted(result.scored, key=lambda m: -m.all_rows.ic.value if m.all_rows and m.all_rows.ic else 2)
 
 
-def _traded(name: str, rows: str, scores: Scores) -> dict[str, str]:
+def _traded(name: str, rows: str, scores: Scores, is_quoted: bool) -> dict[str, str]:
     book = scores.portfolio
     traded = f"; {scores.traded_rows:,} in the portfolio" if book and scores.traded_rows != scores.rows else ""
-    return {
-        "Model": name,
-        "Rows": f"{rows} ({scores.rows:,}{traded})",
+    figures = {
         "IC (95%)": plain_range(scores.ic, 3),
         "Sharpe (95%)": plain_range(scores.sharpe),
+        "Buy-and-hold Sharpe": _buy_and_hold(scores),
         "Return a year": percent(book.annual_return if book else None),
         "Drawdown": percent(book.drawdown if book else None),
         "Turnover": plain(book.turnover if book else None),
     }
+    if not is_quoted:
+        figures = dict.fromkeys(figures, "") | {"IC (95%)": TOO_FEW}
+    return {"Model": name, "Rows": f"{rows} ({scores.rows:,}{traded})", **figures}
 
 
 def backtests(result: Result) -> list[Table]:
@@ -169,7 +199,9 @@ def backtests(result: Result) -> list[Table]:
             "all, discounted": model.discounted,
         }
         given = [(rows, scores) for rows, scores in kinds.items() if scores]
-        lines += [_traded("" if number else model.model, *each) for number, each in enumerate(given)]
+        for number, (rows, scores) in enumerate(given):
+            is_quoted = bool(model.rank) or scores.rows >= ROWS_WORTH_QUOTING
+            lines.append(_traded("" if number else model.model, rows, scores, is_quoted))
     note = "In the order of a naive backtest on all rows."
     if any(model.masked for model in result.models):
         note += " Where a mask holds, the masked line is the estimate of the whole history without memory."
@@ -177,7 +209,7 @@ def backtests(result: Result) -> list[Table]:
         note += (
             " The weights of bets that are entered together follow their ranks, with no net exposure and a gross of 1."
             if result.across_subjects
-            else " The position is the signal's sign."
+            else " The position is the signal's sign, and buy-and-hold is long on all the same rows."
         )
         if result.horizon > 1:
             note += f" A position is usually held over {result.horizon} entries, which share the capital."
@@ -187,7 +219,7 @@ def backtests(result: Result) -> list[Table]:
             if result.cost_bps
             else "No trading costs are charged (cost_bps = 0)."
         )
-    return _table("The backtest, and what is left of it", lines, note)
+    return table_of("The backtest, and what is left of it", lines, note)
 
 
 def _fall(drop: Drop | None, places: int) -> str:
@@ -197,33 +229,58 @@ def _fall(drop: Drop | None, places: int) -> str:
     return f"{plain(drop.exposed, places)} → {plain(drop.clean, places)}{control}"
 
 
+def _inflation(model: ModelResult) -> Inflation | None:
+    """Its inflation, if there are enough rows on both sides of its cutoff to quote it."""
+    found = model.memory.inflation if model.memory else None
+    if found and found.exposed_rows >= ROWS_WORTH_QUOTING and has_enough_clean_rows(model):
+        return found
+    return None
+
+
+def has_enough_recall(rate: RecallRate, memory: Memory) -> bool:
+    """Whether a rate of recall is shown. One that proves memory is, however few answers it took."""
+    return rate.answered >= ROWS_WORTH_QUOTING or (rate is memory.recall_exposed and "recall" in memory.signs)
+
+
+def _recall(memory: Memory) -> str:
+    rate = memory.recall_exposed
+    if rate is None or rate.correlation is None:
+        return NONE
+    return plain_range(rate.correlation) if has_enough_recall(rate, memory) else TOO_FEW
+
+
 def memory(result: Result) -> list[Table]:
     lines = []
     for model in naive_order(result):
         assert model.memory
-        found, inflation = model.memory, model.memory.inflation
-        recall = found.recall_exposed
+        found, inflation = model.memory, _inflation(model)
         lines.append(
             {
                 "Model": model.model,
                 "Verdict": found.verdict,
                 "Cutoff": str(found.cutoff) if found.cutoff == model.cutoff else f"{found.cutoff} (moved)",
                 "Memory ends": str(found.end.date) if found.end else "",
-                "Recall (95%)": plain_range(recall.correlation if recall else None),
+                "Recall (95%)": _recall(found),
                 "IC before → after": _fall(inflation.ic if inflation else None, 3),
                 "IC inflation (95%)": plain_range(inflation.ic.excess if inflation else None, 3),
                 "Mask": found.mask.status if found.mask else "",
             }
         )
-    note = (
-        "Recall is the correlation of its answers with the outcomes, given only a subject and its dates. Inflation is "
-        "the fall at the model's own cutoff, less the fall of a control with skill that saw neither period, if any."
-    )
-    return _table("Who remembers", lines, note)
+    notes = []
+    if any(line["Recall (95%)"] != NONE for line in lines):
+        notes.append("Recall is the correlation of its answers with the outcomes, given only a subject and its dates.")
+    if any(map(_inflation, result.scored)):
+        notes.append(
+            "Inflation is the fall at the model's own cutoff, less the fall of a control with skill that saw neither "
+            "period, if any."
+        )
+    if any(model.memory and model.memory.inflation and not _inflation(model) for model in result.scored):
+        notes.append(f"No inflation is given with under {ROWS_WORTH_QUOTING} rows on one side of the cutoff.")
+    return table_of("Who remembers", lines, " ".join(notes))
 
 
 def inflation_facts(model: ModelResult) -> list[list[str]]:
-    found = model.memory.inflation if model.memory else None
+    found = _inflation(model)
     if not found:
         return []
     facts = [["Inflation in IC", f"{_fall(found.ic, 3)}: {plain_range(found.ic.excess, 3)}"]]
@@ -244,6 +301,6 @@ def costs(result: Result) -> list[Table]:
         for model in hosted
         for cost in [model.assessment.cost_usd if model.assessment else None]
     ]
-    return _table(
+    return table_of(
         "What the replies cost", lines, "Of all the replies that this report uses, whenever they were bought."
     )
