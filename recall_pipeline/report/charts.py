@@ -1,91 +1,136 @@
-"""Line charts as SVG that stretches to any width with its text unscaled, and follows the reader's theme."""
+"""Charts as SVG: inside the page, or as a picture on its own. Both follow the reader's theme."""
 
 import base64
-import datetime as dt
-import math
-from collections.abc import Sequence
+import re
+from functools import cache, lru_cache
+from typing import NamedTuple
+from xml.etree import ElementTree
 
-import numpy as np
+import msgspec
 
+from recall_pipeline.report import palette
+from recall_pipeline.report.labels import LINE_HEIGHT, wrapped
 from recall_pipeline.report.templates import render
-from recall_pipeline.results.chart import Chart, Scale
-
-_EPOCH = dt.date(1970, 1, 1)
-_MOST_TICKS = 5
-_COLOURS = 8
-_LONGEST_LABEL = 48
-
-Ticks = list[tuple[float, str]]
+from recall_pipeline.results.chart import GREY, Chart, small_multiples
+from recall_pipeline.store import to_json
+from recall_pipeline.text import printable
 
 
-def _round_steps(low: float, high: float, steps: Sequence[float]) -> np.ndarray:
-    step = next((step for step in steps if (high - low) / step <= _MOST_TICKS), steps[-1])
-    return np.arange(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1) * step
+class Size(NamedTuple):
+    """In pixels. The height is the plot's, without its labels and legend."""
+
+    width: int
+    height: int
 
 
-def _ticks(scale: Scale, low: float, high: float, logarithmic: bool) -> Ticks:
-    if scale == "date" and high - low > 70:
-        first, last = (np.datetime64(round(day), "D").astype("datetime64[M]").view(int) for day in (low, high))
-        months = (
-            _round_steps(first + 0.5, last, [1, 3, 6, 12, 24, 60, 120, 240, 600]).astype(int).astype("datetime64[M]")
-        )
-        shown = 7 if (months.view(int) % 12).any() else 4
-        return [(month.astype("datetime64[D]").view(int), str(month)[:shown]) for month in months]
-    if logarithmic:
-        base = 2 if high - low < 1.7 else 10
-        powers = _round_steps(low / math.log10(base), high / math.log10(base), [1, 2, 5, 10])
-        return [(power * math.log10(base), f"{float(base) ** power:g}") for power in powers]
-    size = 10 ** math.floor(math.log10((high - low) / _MOST_TICKS))
-    smallest_step = 1 if scale == "date" else 0
-    values = _round_steps(low, high, [max(size * n, smallest_step) for n in (1, 2, 5, 10)]).tolist()
-    if scale == "date":
-        return [(day, f"{_EPOCH + dt.timedelta(day):%b %d}") for day in values]
-    return [(value, f"{value:z.0%}" if scale == "share" else f"{value:zg}") for value in values]
+class Drawing(NamedTuple):
+    markup: str
+    width: int
+    height: int
 
 
-def svg(chart: Chart, height: int = 260, width: str = "100%") -> str:
-    xs, ys = ([np.array(getattr(line, axis), float) for line in chart.lines] for axis in ("xs", "ys"))
-    logarithmic = chart.y == "growth" and np.concatenate(ys).max() > 4
-    if logarithmic:
-        ys = [np.log10(values.clip(1e-3)) for values in ys]
-    (left, right), (bottom, top) = ((values.min(), values.max()) for values in map(np.concatenate, (xs, ys)))
-    if chart.y == "share":
-        bottom, top = 0, 1 if chart.x == "date" else top
-    right, top = max(right, left + 1), max(top, bottom + 0.01)
+# PHONE fills a phone's screen, and PANEL half of it, with the text at its full size.
+WIDE, PHONE, PANEL = Size(900, 250), Size(350, 150), Size(175, 95)
+MOST_CURVES_IN_ONE_CHART = 5
+MOST_PANELS = 24
+_PANELS_IN_A_ROW, _PANEL_GAP = 5, 8
+_SPARE_DECIMALS = re.compile(r"(\.\d)\d+")
 
-    def across(x: np.ndarray | float) -> np.ndarray:
-        return np.round(100 * (x - left) / (right - left), 2)
 
-    def down(y: np.ndarray | float) -> np.ndarray:
-        return np.round(100 * (top - y) / (top - bottom), 2)
+def _for_a_page(document: str, title: str, width: int, height: int) -> str:
+    """Matplotlib's SVG as an element that can stand beside others: no prolog, style sheet or repeated group ids."""
+    root = ElementTree.fromstring(document)
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+        element.attrib = {name.rpartition("}")[2]: value for name, value in element.items()}
+        element.tail = None
+        if element.tag != "text":
+            element.text = None
+        if element.tag == "g":
+            element.attrib.pop("id", None)
+        if element.tag == "path":
+            element.set("d", " ".join(_SPARE_DECIMALS.sub(r"\1", element.get("d", "")).split()))
+    for marker in root.iterfind(".//defs/path"):
+        marker.attrib.pop("style", None)  # It then takes the colour of each use, which the dark theme can change.
+    root[:] = root.findall("g")
+    root.attrib = {
+        "class": "chart",
+        "role": "img",
+        "aria-label": printable(title),
+        "width": str(width),
+        "height": str(height),
+        "viewBox": f"0 0 {width} {height}",
+    }
+    return ElementTree.tostring(root, "unicode")
 
-    def colour(number: int) -> str:
-        return f"c{number % _COLOURS}" if number >= 0 else "grey"
 
-    labels = {line.colour: line.label for line in chart.lines}
-    cutoffs = {number: across((day - _EPOCH).days) for number, day in chart.cutoffs}
+@lru_cache(maxsize=1024)
+def _drawn(chart_json: bytes, size: Size) -> Drawing:
+    from recall_pipeline.report.drawing import draw  # Only a run that draws should wait for matplotlib to load.
+
+    chart = msgspec.json.decode(chart_json, type=Chart)
+    document, height = draw(chart, *size)
+    return Drawing(_for_a_page(document, chart.title, size.width, height), size.width, height)
+
+
+def drawn(chart: Chart, size: Size = PHONE) -> Drawing:
+    """The chart as an element of a page that has `css()`. It is drawn once, though several outputs show it."""
+    # Through JSON and back, so that a chart which was stored has the same key as the one just made.
+    return _drawn(to_json(msgspec.json.decode(to_json(chart), type=Chart)), size)
+
+
+@cache
+def css() -> str:
+    return render("chart.css.jinja", paper=palette.PAPER, colours=[palette.INK, palette.GRID, *palette.SERIES])
+
+
+def panels(chart: Chart) -> list[Chart]:
+    """A small chart for each model, or none if they are few enough to share one."""
+    if len({line.label for line in chart.lines if line.colour != GREY}) <= MOST_CURVES_IN_ONE_CHART:
+        return []
+    return small_multiples(chart)
+
+
+def _picture(title: str, drawings: list[tuple[int, int, Drawing]], headings: list[tuple[int, int, str]]) -> str:
     return render(
-        "chart.svg.jinja",
-        title=chart.title,
-        width=width,
-        height=height,
-        x_ticks=[(across(x), text) for x, text in _ticks(chart.x, left, right, False)],
-        y_ticks=[(down(y), text) for y, text in _ticks(chart.y, bottom, top, logarithmic)],
-        lines=[
-            (
-                " ".join(f"{x:g},{y:g}" for x, y in zip(across(x), down(y), strict=True)),
-                colour(line.colour),
-                line.dashed,
-            )
-            for line, x, y in zip(chart.lines, xs, ys, strict=True)
-        ],
-        cutoffs=[(x, colour(number)) for number, x in cutoffs.items() if 0 <= x <= 100],
-        legend=[
-            (text if len(text) <= _LONGEST_LABEL else f"…{text[-_LONGEST_LABEL:]}", colour(number))
-            for number, text in labels.items()
-        ],
+        "picture.svg.jinja",
+        title=printable(title),
+        css=css(),
+        ink=palette.INK.light,
+        width=max(x + drawing.width for x, _, drawing in drawings),
+        height=max(y + drawing.height for _, y, drawing in drawings),
+        drawings=drawings,
+        headings=headings,
     )
 
 
-def address(chart: Chart, height: int = 200, width: int = 480) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(svg(chart, height, str(width)).encode()).decode()
+def _grid(title: str, charts: list[Chart]) -> str:
+    """The first of these charts in rows, each under its title."""
+    shown = charts[:MOST_PANELS]
+    drawings, headings, top = [], [], 0
+    if len(shown) < len(charts):
+        headings.append((_PANEL_GAP, LINE_HEIGHT, f"The first {len(shown)} of {len(charts)} models:"))
+        top = 2 * LINE_HEIGHT
+    for start in range(0, len(shown), _PANELS_IN_A_ROW):
+        row = shown[start : start + _PANELS_IN_A_ROW]
+        titles = [wrapped(chart.title, PANEL.width) for chart in row]
+        top += LINE_HEIGHT * max(map(len, titles))
+        for column, (chart, lines) in enumerate(zip(row, titles, strict=True)):
+            left = _PANEL_GAP + column * (PANEL.width + _PANEL_GAP)
+            drawings.append((left, top + 4, drawn(chart, PANEL)))
+            headings += [(left, top - LINE_HEIGHT * above, line) for above, line in enumerate(reversed(lines))][::-1]
+        top += drawings[-1][2].height + _PANEL_GAP
+    return _picture(title, drawings, headings)
+
+
+def svg(chart: Chart, size: Size = WIDE) -> str:
+    """The chart as a file of its own."""
+    small = panels(chart)
+    if small:
+        return _grid(chart.title, small)
+    return _picture(chart.title, [(0, 0, drawn(chart, size))], [])
+
+
+def address(chart: Chart, size: Size = WIDE) -> str:
+    """The same as a data URL, for Markdown that has no file beside it."""
+    return "data:image/svg+xml;base64," + base64.b64encode(svg(chart, size).encode()).decode()

@@ -1,20 +1,52 @@
 """report.html: one file with no script, and nothing to fetch."""
 
-from recall_pipeline.report import charts, formatting, measure_names, notes, outdated, tables
+import re
+
+from recall_pipeline.report import (
+    about,
+    analysis_notes,
+    analysis_tables,
+    charts,
+    measure_names,
+    notes,
+    outdated,
+    tables,
+)
+from recall_pipeline.report.questions import own_charts, questions
 from recall_pipeline.report.templates import render
 from recall_pipeline.results.exhibits import Exhibits
 from recall_pipeline.results.types import Result
 
+_LONGEST_FIGURE = 45
+_COLUMNS_OF_WORDS = ("Standing", "Group", "Compared with", "Most resembles")
+# Before an interval, after a comma or a semicolon, and inside a range of dates.
+_BREAKS = re.compile(r" (?=\()|(?<=[,;]) |(?<=-\d\d-\d\d to) ")
+
+
+def _cell_kind(column: str, text: str) -> str:
+    if column in ("Model", "Signal"):
+        return "name"
+    if column in ("Memory", "Verdict"):
+        return "verdict"
+    return "words" if column in _COLUMNS_OF_WORDS or len(text) > _LONGEST_FIGURE else "figure"
+
 
 def render_page(result: Result, exhibits: Exhibits) -> str:
     helpers = {
-        "svg": charts.svg,
-        "word": measure_names.word,
+        "about": about,
+        "model_sentences": analysis_notes.model_sentences,
+        "model_tables": analysis_tables.model_tables,
+        "own_charts": own_charts,
+        "questions": questions(result),
+        "cell_kind": _cell_kind,
+        "charts": charts,
         "notes": notes,
-        "count": formatting.count,
+        "outdated": outdated,
         "tables": tables,
+        "unbreakable_parts": _BREAKS.split,
+        "word": measure_names.word,
     }
-    return render("page.html.jinja", result=result, exhibits=exhibits, outdated=outdated, **helpers)
+    return render("page.html.jinja", result=result, exhibits=exhibits, **helpers)
 
 
 def marked_outdated(page: str) -> str:

@@ -1,7 +1,7 @@
 """What a chart shows, apart from how it is drawn."""
 
 import datetime as dt
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 # A "share" lies between 0 and 1, and a "percent" is any fraction, such as a return. Both are labelled in percent.
@@ -33,6 +33,7 @@ class Chart:
     """`cutoffs` holds, for each colour that has one, a date to mark.
 
     `level` is a value of y to draw a reference line at, such as 0, and `diagonal` draws the line y = x.
+    `x_range` and `y_range` are values that the axes must span, besides those of the lines.
     """
 
     title: str
@@ -46,3 +47,29 @@ class Chart:
     diagonal: bool = False
     x_label: str = ""
     y_label: str = ""
+    x_range: list[float] = field(default_factory=list)
+    y_range: list[float] = field(default_factory=list)
+
+
+def on_one_scale(charts: list[Chart]) -> list[Chart]:
+    """The same charts, with y axes that span the values of them all."""
+    ys = [y for chart in charts for line in chart.lines for y in (*line.ys, *line.lows, *line.highs)]
+    span = [min(ys), max(ys)]
+    return [replace(chart, y_range=span) for chart in charts]
+
+
+def small_multiples(chart: Chart) -> list[Chart]:
+    """One chart for each label, with that label as its title, and all on the same axes. Grey lines are in each."""
+    xs = [x for line in chart.lines for x in line.xs]
+    shared = [replace(line, label="") for line in chart.lines if line.colour == GREY]
+    colours = {line.label: line.colour for line in chart.lines if line.colour != GREY}
+    frame = replace(on_one_scale([chart])[0], caption="", x_range=[min(xs), max(xs)])
+    return [
+        replace(
+            frame,
+            title=label,
+            lines=shared + [replace(line, label="", colour=0) for line in chart.lines if line.label == label],
+            cutoffs=[(GREY, day) for marked, day in chart.cutoffs if marked == colour],
+        )
+        for label, colour in colours.items()
+    ]

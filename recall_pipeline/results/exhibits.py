@@ -10,13 +10,13 @@ import pandas as pd
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.mia.audit_result import Audit
 from recall_pipeline.ranking.ranking_entry import RankingEntry
-from recall_pipeline.results.chart import Chart, Line
+from recall_pipeline.results.chart import GREY, Chart, Line
 from recall_pipeline.results.types import Result
 from recall_pipeline.stats.timeline import ALWAYS
 from recall_pipeline.study.study import Study
 
-ROWS_SHOWN, CHARACTERS_SHOWN = 5, 1500
-_MOST_POINTS, _MOST_PERIODS, _ROWS_PER_PERIOD = 400, 8, 20
+ROWS_SHOWN, CHARACTERS_SHOWN, SUBJECTS_SHOWN = 5, 1500, 12
+_MOST_POINTS, _MOST_PERIODS, _ROWS_PER_PERIOD = 400, 8, 30
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,25 @@ class Details:
 
 
 @dataclass(frozen=True)
+class About:
+    """What the page is about. `commonest` names the subjects with the most rows.
+
+    `made_on` is the day of the run that ranked the models. It is kept out of the result, which no clock may change.
+    """
+
+    files: list[str]
+    first: dt.date | None
+    last: dt.date | None
+    subjects: int
+    commonest: list[str]
+    made_on: dt.date
+
+
+@dataclass(frozen=True)
 class Exhibits:
     equity: Chart | None = None
     details: dict[str, Details] = field(default_factory=dict)
+    about: About | None = None
 
 
 def _curve(backtest: Backtest, label: str, colour: int, dashed: bool = False) -> list[Line]:
@@ -57,6 +73,10 @@ def _curve(backtest: Backtest, label: str, colour: int, dashed: bool = False) ->
     return [Line(label, days, values[shown].clip(-1e30, 1e30).tolist(), colour, dashed)]
 
 
+def _is_drawn(cutoff: dt.date, days: np.ndarray) -> bool:
+    return bool(days.min() <= np.datetime64(cutoff) <= days.max())
+
+
 def equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
     lines: list[Line] = []
     cutoffs: list[tuple[int, dt.date]] = []
@@ -69,24 +89,31 @@ def equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
             cutoffs.append((colour, model.cutoff.cutoff))
     if not lines:
         return None
-    caption = "Each upright line is a cutoff. Memory shows as a climb that stops there."
+    backtest = models[0].backtest
+    if any(_is_drawn(cutoff, backtest.panel.timeline.days) for _, cutoff in cutoffs):
+        caption = "Each upright line is a cutoff. Memory shows as a climb that stops there."
+    else:
+        caption = "No model's cutoff lies within these dates."
     if any(line.dashed for line in lines):
         caption += " Dashed curves are the same models on masked prompts."
-    if models[0].backtest.panel.has_returns:
-        return Chart("Growth of 1, trading each signal", caption, "date", "growth", lines, cutoffs)
-    return Chart("Dates called right, less dates called wrong", caption, "date", "number", lines, cutoffs)
+    if not backtest.panel.has_returns:
+        caption += " Each date adds its share of right answers, less its share of wrong ones."
+        return Chart("Right answers less wrong ones, over time", caption, "date", "number", lines, cutoffs, level=0)
+    costs = f", after costs of {backtest.cost_bps:g} bps" if backtest.cost_bps else ""
+    return Chart(f"Growth of 1, trading each signal{costs}", caption, "date", "growth", lines, cutoffs, level=1)
 
 
 def _hit_rates(label: str, colour: int, days: np.ndarray, hits: np.ndarray, cutoff: dt.date) -> list[Line]:
     """The hit rate in periods of about equally many rows, none of which spans the cutoff or splits a date."""
     xs, ys = [], []
     for side in (days <= np.datetime64(cutoff), days > np.datetime64(cutoff)):
-        if side.any():
-            numbers, count = days[side].view(int), min(max(side.sum() // _ROWS_PER_PERIOD, 1), _MOST_PERIODS)
+        if side.sum() >= _ROWS_PER_PERIOD:
+            numbers, count = days[side].view(int), min(side.sum() // _ROWS_PER_PERIOD, _MOST_PERIODS)
             period = np.searchsorted(np.quantile(numbers, np.arange(1, count) / count), numbers)
             sizes = np.bincount(period)
-            xs += (np.bincount(period, numbers)[sizes > 0] / sizes[sizes > 0]).tolist()
-            ys += (np.bincount(period, hits[side])[sizes > 0] / sizes[sizes > 0]).tolist()
+            shown = sizes >= _ROWS_PER_PERIOD / 2  # A busy date can leave the next period almost empty.
+            xs += (np.bincount(period, numbers)[shown] / sizes[shown]).tolist()
+            ys += (np.bincount(period, hits[side])[shown] / sizes[shown]).tolist()
     return [Line(label, xs, ys, colour)] if len(xs) > 1 else []
 
 
@@ -95,28 +122,55 @@ def _shortened(text: str) -> str:
     return text if len(text) <= CHARACTERS_SHOWN else f"{text[:half]} […] {text[-half:]}"
 
 
-def details(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date, audit: Audit | None) -> Details:
+def _hit_rate_chart(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date) -> Chart | None:
     days, truth, lines = rows["date"].to_numpy("datetime64[D]"), rows["target_direction"].to_numpy(), []
     for colour, (label, column) in enumerate((("forecasts", "direction"), ("recall", "recalled"))):
         said = records[column].to_numpy(float)
         called = np.abs(said) > 0
         lines += _hit_rates(label, colour, days[called], (said == truth)[called], cutoff)
-    caption = "Among its calls of up or down. Memory shows as a step down at the cutoff, which is the upright line."
-    charts = [Chart("Share called right, over time", caption, "date", "share", lines, [(-1, cutoff)])] if lines else []
+    if not lines:
+        return None
+    calls = "answers of yes or no" if rows["yes_no"].any() else "calls of up or down"
+    caption = f"Among its {calls}."
+    days = days[~np.isnat(days)]
+    if _is_drawn(cutoff, days):
+        caption += " Memory shows as a fall at the cutoff, which is the upright line."
+    if 0 < np.count_nonzero(days > np.datetime64(cutoff)) < _ROWS_PER_PERIOD:
+        caption += " The rows after it are too few to draw."
+    span = [float(days.min().view(int)), float(days.max().view(int))]
+    return Chart("Share called right, over time", caption, "date", "share", lines, [(GREY, cutoff)], x_range=span)
+
+
+def _roc_chart(audit: Audit) -> Chart:
+    return Chart(
+        "The calibrator's ROC curve",
+        f"The further above the diagonal, the better it tells old rows from new. The AUC is {audit.auc.value:.2f}.",
+        "share",
+        "share",
+        [Line("", np.linspace(0, 1, len(audit.roc)).tolist(), audit.roc)],
+        diagonal=True,
+        x_label="New rows flagged",
+        y_label="Old rows flagged",
+    )
+
+
+def details(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date, audit: Audit | None) -> Details:
+    days, truth = rows["date"].to_numpy("datetime64[D]"), rows["target_direction"].to_numpy()
+    hit_rates = _hit_rate_chart(rows, records, cutoff)
+    charts = [hit_rates] if hit_rates else []
     if not audit:
         return Details(charts, [])
     p, exposed, lines = records["p_memorized"].to_numpy(float), days <= np.datetime64(cutoff), []
     for colour, (label, side) in enumerate((("after the cutoff", ~exposed), ("before it", exposed))):
         counts, edges = np.histogram(p[side & ~np.isnan(p)], 20, (0, 1))
-        shares = counts / max(counts.sum(), 1)
-        lines.append(Line(label, edges.repeat(2)[1:-1].tolist(), shares.repeat(2).tolist(), colour))
+        if counts.sum() >= _ROWS_PER_PERIOD:
+            shares = counts / counts.sum()
+            lines.append(Line(label, edges.repeat(2)[1:-1].tolist(), shares.repeat(2).tolist(), colour))
     caption = "Rows to the right, with a higher p_memorized, look more familiar. Two heaps can be memory, or drift."
-    charts.append(Chart("How memorised the rows look", caption, "number", "share", lines))
+    if lines:
+        charts.append(Chart("How memorised the rows look", caption, "number", "share", lines, x_label="p_memorized"))
     if audit.roc:
-        curve = Line(f"AUC {audit.auc.value:.2f}", np.linspace(0, 1, len(audit.roc)).tolist(), audit.roc)
-        caption = "Old rows flagged against new rows flagged. The further above the diagonal, the better it tells them."
-        lines = [curve, Line("guessing", [0, 1], [0, 1], -1)]
-        charts.append(Chart("The calibrator's ROC curve", caption, "share", "share", lines))
+        charts.append(_roc_chart(audit))
     # A row after the cutoff can't be memorised, however it looks.
     likeliest = pd.Series(p)[exposed].dropna().nlargest(ROWS_SHOWN).index
     prompts, replies, planted = rows["prompt"], records["reply"].fillna(""), records["planted"]
@@ -127,7 +181,30 @@ def details(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date, audit: A
     return Details(charts, suspects)
 
 
+def _input_files(study: Study) -> list[str]:
+    """The files' names, without their folders. A study of imported answers alone is known by their files."""
+    answers = [entry.predictions for entry in study.settings.models if entry.predictions]
+    if not study.settings.rows and len(answers) == len(study.settings.models) > 0:
+        paths = answers
+    else:
+        paths = [study.path.name, study.settings.rows or "", *answers]
+    return list(dict.fromkeys(study.file(path).name for path in paths if path))
+
+
+def _about(study: Study, rows: pd.DataFrame) -> About:
+    dates = rows["date"].dropna()
+    sizes = rows["subject"].value_counts().drop("", errors="ignore").sort_index()
+    return About(
+        files=_input_files(study),
+        first=dates.min().date() if len(dates) else None,
+        last=dates.max().date() if len(dates) else None,
+        subjects=len(sizes),
+        commonest=sizes.nlargest(SUBJECTS_SHOWN).index.tolist(),
+        made_on=dt.date.today(),
+    )
+
+
 def gather_exhibits(
     study: Study, rows: pd.DataFrame, result: Result, entries: Mapping[str, RankingEntry], details: dict[str, Details]
 ) -> Exhibits:
-    return Exhibits(equity_chart([entries[line.model] for line in result.scored]), details)
+    return Exhibits(equity_chart([entries[line.model] for line in result.scored]), details, _about(study, rows))

@@ -1,6 +1,5 @@
 import csv
 import html
-from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given
@@ -8,8 +7,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
-from recall_pipeline.report import charts, markdown, terminal
-from recall_pipeline.results.chart import Chart, Line
+from recall_pipeline.report import markdown, terminal
 from recall_pipeline.store import folder_name
 from recall_pipeline_tests.stand_in import Pretender, StandIn, coin
 from recall_pipeline_tests.studies import made_up_rows
@@ -62,19 +60,6 @@ def test_the_terminal_gets_no_control_character():
     assert "\\x1b[2J\\r" in terminal.table([["Model"], ["\x1b[2J\r"]])
 
 
-@given(
-    st.lists(st.tuples(st.integers(-20_000, 20_000), st.floats(0, 1e12)), min_size=2, unique_by=lambda point: point[0]),
-    st.sampled_from(["growth", "number"]),
-    st.text(),
-)
-def test_any_curve_is_a_well_formed_picture_within_its_frame(points, scale, label):
-    xs, ys = map(list, zip(*sorted(points), strict=True))
-    picture = ElementTree.fromstring(charts.svg(Chart("t", "", "date", scale, [Line(label, xs, ys)])))
-    drawn = picture.find(".//{*}polyline").get("points").replace(",", " ").split()
-    assert len(drawn) == 2 * len(points)
-    assert all(0 <= float(number) <= 100 for number in drawn)
-
-
 @pytest.mark.slow
 @pytest.mark.xdist_group("published")
 @pytest.mark.parametrize(("width", "theme"), [(1280, "light"), (360, "dark")])
@@ -97,5 +82,7 @@ def test_the_page_in_a_browser(published, width, theme):
         assert sorted(page.locator(".model summary .name").all_inner_texts()) == sorted(IDS)
         assert all(text.startswith(MARKUP) for text in page.locator("td.text").all_text_contents())
         assert page.locator("td.text").count() == len(IDS) * 5 * 2
-        assert page.locator("svg.chart").count() == 1 + 3 * len(IDS)
+        assert page.locator("#equity .panel svg.chart").count() == len(IDS)
+        for title in ("Share called right, over time", "How memorised the rows look", "The calibrator's ROC curve"):
+            assert page.get_by_role("img", name=title).count() == len(IDS)
         assert page.evaluate("document.documentElement.scrollWidth") <= width

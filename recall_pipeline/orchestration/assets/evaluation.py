@@ -72,7 +72,7 @@ def _notes(assessment: Assessment, rows_asked: int, exhibits: Details) -> dict[s
         "dagster/row_count": rows_asked,
     }
     for chart in exhibits.charts:
-        notes[chart.title] = {"md": f"![{chart.title}]({charts.address(chart)})\n\n{chart.caption}"}
+        notes[chart.title] = {"md": f"![{chart.title}]({charts.address(chart, charts.PHONE)})\n\n{chart.caption}"}
     return notes
 
 
