@@ -24,6 +24,15 @@ class UnreadableFile(InputError):
     """A file of the output folder is missing or damaged."""
 
 
+class BrokenLedger(InputError):
+    """The ledger's hash chain doesn't hold."""
+
+    def __init__(self, path: object, fault: str) -> None:
+        super().__init__(
+            f"{path} is not whole: {fault}. Restore it from a copy, or move its folder away to start a new ledger."
+        )
+
+
 class ModelError(Exception):
     """One model cannot finish. The others go on."""
 

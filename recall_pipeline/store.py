@@ -173,5 +173,9 @@ class Store:
         return self.root / ".dagster"
 
     @property
+    def ledger(self) -> Path:
+        return self.root / "ledger" / "ledger.jsonl"
+
+    @property
     def discovered(self) -> Path:
         return self.cache.parent / "discovered.json"
