@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 
 from recall_pipeline.backends.protocol import Abilities
-from recall_pipeline.study.models import Model
+from recall_pipeline.study.models import LIVE_ONLY, Model
 
 log = logging.getLogger(__name__)
 ABILITIES = Abilities("none", "its answers are imported")
 
 
-def with_stated_cutoff(model: Model, stated: dt.date | None) -> Model:
+def with_stated_cutoff(model: Model, stated: dt.date | None, live_only: bool = False) -> Model:
     """Return the model with its cutoff: the study's if it gives one, else the file's, else the registry's."""
+    if live_only:
+        return replace(model, cutoff_basis=LIVE_ONLY, live_only=True, redirected=False, released=None)
     if stated and not model.stated:
         return replace(model, cutoff=stated, cutoff_basis="its file of answers", redirected=False, released=None)
     if model.redirected:

@@ -111,6 +111,10 @@ class Ledger:
             table = table.filter(pc.field("model") == model_id)
         return table.to_pandas()
 
+    def lines_by_model(self) -> dict[str, int]:
+        counts = pc.value_counts(pa.concat_tables(self._tables)["model"]).to_pylist()
+        return {each["values"]: each["counts"] for each in counts}
+
     def _read_on(self) -> None:
         """Check and take in the lines after those that are known."""
         if not self.path.exists() and not self._size:

@@ -25,7 +25,8 @@ class AnswerMetadata:
     """The contents of respondent.json.
 
     `reading` is a hash of all that decides how replies are parsed. A model that waits for clean rows isn't `scored`.
-    `released` is given where the cutoff is only its maker's word. `race` is its place in a race.
+    `released` is given where the cutoff is only its maker's word. `race` is its place in a race. With `live_only`, the
+    study says that only its live answers are clean, and `cutoff` is the last day of the rows.
     """
 
     source: Source
@@ -36,6 +37,7 @@ class AnswerMetadata:
     reading: str
     released: dt.date | None = None
     race: RacePlace | None = None
+    live_only: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recall_pipeline.answers.runner import BackendRunner
-from recall_pipeline.answers.selection import ask_in_rounds, for_reference, is_worth_scoring
+from recall_pipeline.answers.selection import ask_in_rounds, for_reference, is_worth_scoring, with_rows_exposed
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.ranking.race import RacePlace
@@ -60,7 +60,7 @@ class ModelQuestioning:
     def of(cls, runner: BackendRunner, questions: StudyQuestions, model: Model, study: Study) -> "ModelQuestioning":
         """Probe the model, and settle from that its cutoff and whether it makes forecasts."""
         abilities = runner.backend.abilities()
-        model = settle_cutoff(model, abilities.answered_as, study.settings)
+        model = with_rows_exposed(settle_cutoff(model, abilities.answered_as, study.settings), questions.panel)
         scored = is_worth_scoring(study, questions.panel, model, abilities.evidence)
         return cls(runner, questions, model, scored, study.settings.recall.max_rows)
 

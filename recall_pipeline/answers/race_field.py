@@ -11,7 +11,7 @@ import pandas as pd
 
 from recall_pipeline.answers.arms import Arm
 from recall_pipeline.answers.questioning import ModelQuestioning
-from recall_pipeline.answers.readability import why_barred
+from recall_pipeline.answers.readability import why_barred, why_live_only
 from recall_pipeline.answers.selection import minimums
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import BudgetExceeded, ModelError, Stopped
@@ -88,7 +88,8 @@ class RaceField:
             directions=signal.directions,
             cutoff=cutoff,
             signs=cutoff.signs,
-            barred=None if self.is_a_quote else why_barred(answers, signal.backtest),
+            barred=None if self.is_a_quote else why_barred(signal.backtest),
+            live_only=why_live_only(answers, model.live_only),
             minimums=minimums(self.study, questions.panel, cutoff.cutoff, evidence),
         )
 

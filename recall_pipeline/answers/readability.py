@@ -54,11 +54,16 @@ def why_unreadable(predictions: Sequence[Prediction]) -> str | None:
     return f"{len(unread)} of its first {SAMPLE_ROWS} replies can't be read ({problem}){example}"
 
 
-def why_barred(answers: pd.DataFrame, forecasts: Backtest, is_imported: bool = False) -> str | None:
-    """Return why a model with this table of answers may not be ranked, or None if it may."""
+def why_live_only(answers: pd.DataFrame, is_stated: bool) -> str | None:
+    """Return why only the live answers of a model with this table are clean, or None if its cutoff holds."""
+    if is_stated:
+        return 'its cutoff is "live"'
     cited = int(answers["cites_web"].sum())
-    if cited:
-        return f"{cited} of its replies cite the web, so no row is clean for it"
+    return f"{cited} of its replies cite the web" if cited else None
+
+
+def why_barred(forecasts: Backtest, is_imported: bool = False) -> str | None:
+    """Return why a model with these forecasts may not be ranked, or None if it may."""
     # A blank in the user's own file is no fault of reading.
     if not is_imported and is_unreadable(forecasts):
         return f"it answered {parse_rate(forecasts):.0%} of the rows, and needs {MIN_PARSE_RATE:.0%}"

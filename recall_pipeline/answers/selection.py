@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,14 @@ def fitted_to(source: Source, rows: pd.DataFrame) -> Source:
     """Return the source with the answer words that suit these rows: with or without flat, or yes and no."""
     asked = rows[rows["prompt"] != ""]
     return source.for_rows(bool((asked["target_direction"] == 0).any()), bool(asked["yes_no"].any()))
+
+
+def with_rows_exposed(model: Model, panel: Panel) -> Model:
+    """Return the model, with the last day of the rows as its cutoff if only its live answers are clean."""
+    if not model.live_only:
+        return model
+    timeline = panel.timeline
+    return replace(model, cutoff=np.fmax(timeline.resolved_on, timeline.earliest).max().item())
 
 
 def with_corpora(questions: pd.DataFrame, *corpora: pd.DataFrame) -> pd.DataFrame:

@@ -31,7 +31,9 @@ class Judgement:
 
 def _is_a_control(peer: RankingEntry, model: RankingEntry) -> bool:
     """Whether the peer cannot have seen any of the model's rows, so that a fall of its own shows an easier past."""
-    if peer is model or peer.planted or peer.barred or peer.link in LINKS_THAT_ARE_SIGNS or peer.cutoff.signs:
+    if peer is model or peer.planted or peer.barred or peer.live_only:
+        return False
+    if peer.link in LINKS_THAT_ARE_SIGNS or peer.cutoff.signs:
         return False
     # A fall soon after its own cutoff, or to no edge at all, may be its memory too.
     cutoff = model.cutoff.declared
@@ -47,14 +49,37 @@ def _keeps_an_edge(peer: RankingEntry, cutoff: dt.date) -> bool:
     return has_skill(Backtest.ic, peer.backtest, Period(cutoff))
 
 
+def _why_waiting_for_live_rows(model: RankingEntry) -> tuple[str, str] | None:
+    rows = dates = 0
+    if model.live is not None:
+        rows, dates = int(model.live.sum()), model.backtest.panel.timeline.count_dates(model.live)
+    least = model.minimums
+    if rows >= least.rows and dates >= least.dates:
+        return None
+    return "waiting", (
+        f"{model.live_only}, so only its live rows count: it has {rows} on {dates} dates, "
+        f"and needs {least.rows} on {least.dates}"
+    )
+
+
+def _with_live_answers(memory: Memory, model: RankingEntry) -> Memory:
+    """A model whose forecasts are all live has no backtest that memory could inflate."""
+    if memory.verdict == "untested" and model.live is not None and model.live[model.backtest.asked].all():
+        return replace(memory, verdict="no sign", reason="all its forecasts were recorded before their outcomes")
+    return memory
+
+
 def why_unranked(model: RankingEntry) -> tuple[str, str] | None:
     """Its status and the reason for it, or None if it is ranked."""
     if model.planted:
         return "planted", "a cheat made on purpose to test the method, and never ranked"
     if model.barred:
         return "removed", model.barred
+    if model.live_only:
+        return _why_waiting_for_live_rows(model)
     if model.eliminated:
         return "eliminated", model.eliminated
+    model = model.as_ranked
     timeline, cutoff, asked = model.backtest.panel.timeline, model.cutoff.cutoff, model.backtest.asked
     of_its_own = model.minimums.shortfall(timeline, cutoff, asked)
     if not of_its_own:
@@ -65,7 +90,7 @@ def why_unranked(model: RankingEntry) -> tuple[str, str] | None:
 
 def _joins_masked_leaderboard(model: RankingEntry, standing: tuple[str, str] | None) -> bool:
     """Any model whose mask holds. One that waits for clean rows has nothing else, so its mask may be unchecked."""
-    if model.mask is None:
+    if model.mask is None or model.live_only:
         return False
     if standing is None:
         return model.mask.status == "holds"
@@ -76,13 +101,14 @@ def judge(models: Sequence[RankingEntry], forecaster: ModelSignal, measure: str 
     memory = {}
     for model in models:
         controls = [forecaster, *(peer for peer in models if _is_a_control(peer, model))]
-        memory[model.id] = decide(model, model.cutoff, model.signs, model.link, model.mask, controls)
+        verdict = decide(model, model.cutoff, model.signs, model.link, model.mask, controls)
+        memory[model.id] = _with_live_answers(verdict, model)
     standings = {model.id: why_unranked(model) for model in models}
     unranked = {key: standing for key, standing in standings.items() if standing}
-    ranked = [model for model in models if model.id not in unranked]
+    ranked = [model.as_ranked for model in models if model.id not in unranked]
     entrants = len(ranked) + sum(status == "eliminated" for status, _ in unranked.values())
     masked = [
-        replace(model, backtest=model.masked, directions=np.sign(model.masked.signal))
+        replace(model, backtest=model.masked, directions=np.sign(model.masked.signal), live=None)
         for model in models
         if model.masked and _joins_masked_leaderboard(model, standings[model.id])
     ]

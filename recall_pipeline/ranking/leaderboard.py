@@ -3,7 +3,7 @@
 import datetime as dt
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -22,6 +22,7 @@ from recall_pipeline.ranking.measures import (
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.stats.estimates import ALPHA, Estimate, Interval, holm
 from recall_pipeline.stats.score_series import ScoreSeries
+from recall_pipeline.stats.sequential import anytime_p_positive
 from recall_pipeline.stats.timeline import ALWAYS, Period
 
 # A model's answers have stopped if the study has rows on this many later dates, and over this many more days.
@@ -48,6 +49,22 @@ class _Record:
     @property
     def edge(self) -> Estimate:
         return self.series - self.baseline if self.baseline else self.series.estimate
+
+
+def _p_edge(measure: str, record: _Record) -> float:
+    """The two-sided p-value of its edge.
+
+    Live rows arrive daily, and people look each time. So with them, the edge must also stand without them, or pass a
+    test that allows for those looks.
+    """
+    p, model = 2 * record.edge.p_positive, record.model
+    if model.live is None:
+        return p
+    at_any_time = anytime_p_positive(record.edge, model.backtest.panel.timeline.count_dates(record.rows))
+    if not (record.rows & ~model.live).any():
+        return max(p, at_any_time)
+    backtest = _Record.of(measure, replace(model, backtest=model.backtest.restricted_to(~model.live)), record.period)
+    return max(p, min(at_any_time, 2 * backtest.edge.p_positive))
 
 
 @dataclass(frozen=True)
@@ -101,7 +118,9 @@ def _is_fading(record: _Record, days: np.ndarray) -> bool:
     may_have_seen_rows = backtest.panel.timeline.exposed(cutoff.cutoff).any()
     if record.period == ALWAYS or cutoff.recall_clean or not may_have_seen_rows or not len(days):
         return False
-    middle = days[len(days) // 2].item()
+    middle, live = days[len(days) // 2].item(), record.model.live
+    if live is not None and live[record.rows & backtest.panel.timeline.exposed(middle)].all():
+        return False  # No leak can reach a live answer.
     early, late = backtest.ic(Period(cutoff.cutoff, middle)).estimate, backtest.ic(Period(middle)).estimate
     return (early - late).p_positive < ALPHA and late.p_positive >= ALPHA
 
@@ -179,7 +198,7 @@ def rank(
     }
     pairs = _compare_all(measure, records, entrants)
     order = _in_order(records, pairs.wins)
-    p_edges = _with_holm([2 * records[key].edge.p_positive for key in order], entrants)
+    p_edges = _with_holm([_p_edge(measure, records[key]) for key in order], entrants)
     places = [_place(measure, records[key], p < ALPHA, order, pairs) for key, p in zip(order, p_edges, strict=True)]
 
     rows = np.any([record.rows for record in records.values()], axis=0)

@@ -1,7 +1,8 @@
 """What the ranking is given of each model."""
 
 import datetime as dt
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -29,7 +30,8 @@ class Minimums:
 @dataclass(frozen=True)
 class RankingEntry(ModelSignal):
     """`signs` are those of memory that it shows on its own. `barred` says why it may not be ranked, and
-    `eliminated` how it lost a race."""
+    `eliminated` how it lost a race. `live` marks the rows that it answered before their deadlines, if there are any,
+    and `live_only` says why no other row is clean for it."""
 
     cutoff: EffectiveCutoff
     signs: list[str]
@@ -40,3 +42,22 @@ class RankingEntry(ModelSignal):
     barred: str | None = None
     eliminated: str | None = None
     minimums: Minimums = field(default_factory=Minimums)
+    live: np.ndarray | None = None
+    live_only: str | None = None
+
+    @property
+    def as_ranked(self) -> "RankingEntry":
+        """The same model, such that its rows after its cutoff are its clean ones, the live ones included."""
+        if self.live is None and not self.live_only:
+            return self
+        return self._with_only_clean_rows
+
+    @cached_property
+    def _with_only_clean_rows(self) -> "RankingEntry":
+        timeline, cutoff = self.backtest.panel.timeline, self.cutoff.cutoff
+        clean = np.zeros(len(timeline.dates), bool) if self.live_only else timeline.clean(cutoff)
+        if self.live is not None:
+            clean |= self.live
+            eve_of_first = timeline.earliest[self.live].min().item() - dt.timedelta(days=1)
+            cutoff = eve_of_first if self.live_only else min(cutoff, eve_of_first)
+        return replace(self, backtest=self.backtest.restricted_to(clean), cutoff=replace(self.cutoff, cutoff=cutoff))

@@ -27,7 +27,8 @@ from recall_pipeline.stats.timeline import ALWAYS, Period
 
 def clean_signal(entry: RankingEntry) -> CleanSignal:
     """The answers that every figure here is taken from."""
-    return CleanSignal(entry.backtest, Period(entry.cutoff.cutoff))
+    ranked = entry.as_ranked
+    return CleanSignal(ranked.backtest, Period(ranked.cutoff.cutoff))
 
 
 def _residual(ranked: RankedBets, exposures: Exposures) -> Residual | None:

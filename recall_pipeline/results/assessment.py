@@ -7,7 +7,7 @@ import pandas as pd
 
 from recall_pipeline.answers.arms import Arm
 from recall_pipeline.answers.metadata import AnswerMetadata
-from recall_pipeline.answers.readability import is_unreadable, parse_rate, why_barred
+from recall_pipeline.answers.readability import is_unreadable, parse_rate, why_barred, why_live_only
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.memory.findings import FORECASTER, EffectiveCutoff
 from recall_pipeline.memory.inflation import ModelSignal
@@ -123,7 +123,7 @@ def assess(
 
     given, count = signal[~np.isnan(signal)], len(asked.rows)
     is_imported = kind_of(who.source).is_imported
-    barred = why_barred(answers, model, is_imported)
+    barred = why_barred(model, is_imported)
     if is_imported and not len(given) and masked is None:
         barred = "it has no forecasts to rank"
     said = pd.unique(directions[~np.isnan(directions)])
@@ -151,5 +151,6 @@ def assess(
         is_weak=not isinstance(calibrator, str) and calibrator.is_weak,
         audit=found,
         race=who.race,
+        live_only=why_live_only(answers, who.live_only),
     )
     return assessment, _records(rows, asked, hidden, recall, familiarity)

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 from typing import Any
 
@@ -11,6 +13,8 @@ from recall_pipeline.ranking.board import Scores
 from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
+
+_FORMULA_INSIDE = re.compile(r"[;\t]\s*[=+\-@]")
 
 
 def _ends(name: str, interval: Interval | None) -> dict[str, float | None]:
@@ -59,6 +63,8 @@ def _line(model: ModelResult, trial: bool) -> dict[str, Any]:
         "clean_rows": model.clean_rows if memory else None,
         "clean_from": model.clean_from,
         "clean_to": model.clean_to,
+        "live_rows": (model.live.rows if model.live else 0) if memory else None,
+        **_ends("live_ic", model.live.ic if model.live else None),
         **_analysis(model.analysis),
     }
 
@@ -71,7 +77,7 @@ def summary(result: Result) -> pd.DataFrame:
     table = pd.DataFrame([_line(model, result.trial) for model in result.models], columns=SUMMARY_COLUMNS)
     texts = ("model", "warnings", "status", "memory", "effective_cutoff", "memory_end", "clean_from", "clean_to")
     return table.astype(
-        {name: "Int64" if name in ("rank", "clean_rows") else float for name in table if name not in texts}
+        {name: "Int64" if name in ("rank", "clean_rows", "live_rows") else float for name in table if name not in texts}
     )
 
 
@@ -81,12 +87,17 @@ def _cell(value: Any) -> Any:
     return round(value, 6) + 0.0 if isinstance(value, float) else value
 
 
-def summary_csv(result: Result) -> str:
+def csv_text(header: Sequence[str], lines: Iterable[Sequence[Any]]) -> str:
+    """Return a CSV file in which no cell is a spreadsheet's formula."""
     text = io.StringIO()
     # Quoted, so that a spreadsheet which splits on semicolons can't find a formula inside an id.
     plain, quoted = (csv.writer(text, lineterminator="\n", quoting=mode) for mode in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL))
-    plain.writerow(SUMMARY_COLUMNS)
-    for model in result.models:
-        writer = quoted if ";" in model.model else plain
-        writer.writerow(map(_cell, _line(model, result.trial).values()))
+    plain.writerow(header)
+    for line in lines:
+        writer = quoted if any(isinstance(cell, str) and _FORMULA_INSIDE.search(cell) for cell in line) else plain
+        writer.writerow(map(_cell, line))
     return text.getvalue()
+
+
+def summary_csv(result: Result) -> str:
+    return csv_text(SUMMARY_COLUMNS, (list(_line(model, result.trial).values()) for model in result.models))

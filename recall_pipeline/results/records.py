@@ -35,6 +35,8 @@ RECORDS = pa.schema(
         "subject": pa.string(),
         **dict.fromkeys(("return", "signal", "masked_signal"), pa.float64()),
         **dict.fromkeys(("entry_time", "exit_time"), pa.timestamp("s")),
+        "live": pa.bool_(),
+        "answered_at": pa.timestamp("s"),
     }
 )
 _RECORDS_AT_ONCE = 250_000
@@ -42,12 +44,14 @@ _RECORDS_AT_ONCE = 250_000
 
 def _published(model: ModelResult, own: pd.DataFrame, rows: pd.DataFrame) -> pa.Table:
     assert model.assessment and model.memory
+    is_live = own["live"] if "live" in own else np.zeros(len(own), bool)
     columns = {name: own[name] for name in own} | {
         **{name: rows[name] for name in ("target_direction", "subject", "return", "entry_time", "exit_time")},
         "date": rows["date"].to_numpy("datetime64[D]"),
         "model": pa.repeat(model.model, len(own)),
         "evidence": pa.repeat(model.assessment.abilities.evidence, len(own)),
-        "exposed": rows["date"] <= np.datetime64(model.memory.cutoff),
+        "exposed": (rows["date"] <= np.datetime64(model.memory.cutoff)) & ~is_live,
+        "live": is_live,
         "problem": own["problem"].where(own["asked"], "no forecast was asked for"),
     }
     if model.assessment.trusted:

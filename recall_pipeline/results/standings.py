@@ -13,6 +13,7 @@ from recall_pipeline.metrics.brier import brier
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.mia.calibrator import discounted
 from recall_pipeline.ranking.judge import Judgement
+from recall_pipeline.ranking.live_record import LiveRecord
 from recall_pipeline.ranking.measures import interval, is_above_any_honest_ic, scores
 from recall_pipeline.ranking.race import RacePlace
 from recall_pipeline.ranking.ranking_entry import Minimums, RankingEntry
@@ -52,6 +53,7 @@ def ranking_entry(
     def backtest(signal: str, asked: str, probability: np.ndarray | None = None) -> Backtest:
         return Backtest(panel, records[signal].to_numpy(float), records[asked].to_numpy(bool), cost_bps, probability)
 
+    has_live_rows = "live" in records and records["live"].any()
     return RankingEntry(
         id=model.id,
         backtest=backtest("signal", "asked", records["probability"].to_numpy(float)),
@@ -63,6 +65,8 @@ def ranking_entry(
         mask=found.mask,
         planted=model.planted,
         barred=found.barred,
+        live=records["live"].to_numpy(bool) if has_live_rows else None,
+        live_only=found.live_only,
         eliminated=_how_eliminated(found.race),
         minimums=minimums,
     )
@@ -74,14 +78,19 @@ def unjudged(model: Model, status: str, reason: str | None = None) -> ModelResul
 
 
 def judged(
-    model: Model, found: Assessment, entry: RankingEntry, judgement: Judgement, p_memorized: np.ndarray | None
+    model: Model,
+    found: Assessment,
+    entry: RankingEntry,
+    judgement: Judgement,
+    p_memorized: np.ndarray | None,
+    live: LiveRecord | None,
 ) -> ModelResult:
     """`p_memorized` is given only where the calibrator is trusted."""
     board, memory, backtest = judgement.leaderboard, judgement.memory[model.id], entry.backtest
     panel, places_in_order = backtest.panel, board.places if board else []
     rank = next((rank for rank, place in enumerate(places_in_order, 1) if place.model == model.id), None)
-    window = Period(memory.cutoff)
-    on_clean_rows = scores(backtest, window)
+    clean_backtest, window = entry.as_ranked.backtest, Period(entry.as_ranked.cutoff.cutoff)
+    on_clean_rows = scores(clean_backtest, window)
     warnings = {
         "uncalibrated": found.uncalibrated,
         "weak-calibration": found.is_weak,
@@ -89,8 +98,9 @@ def judged(
         "not-better-than-baseline": rank and not places_in_order[rank - 1].beats_baseline,
         **{warning: memory.verdict == verdict for verdict, warning in _VERDICT_WARNINGS.items()},
         "implausible": panel.has_returns and is_above_any_honest_ic(on_clean_rows),
+        "live-below-backtest": live and live.is_below_backtest,
     }
-    clean, right = backtest.asked & panel.timeline.within(window), entry.directions == panel.directions
+    clean, right = clean_backtest.asked & panel.timeline.within(window), entry.directions == panel.directions
     status, reason = judgement.unranked.get(model.id, ("ranked", None))
     clean_days = panel.timeline.dates[clean & panel.timeline.dated]
     answered_as = found.abilities.answered_as
@@ -114,6 +124,7 @@ def judged(
         all_rows_acc=float(right[backtest.asked].mean()) if backtest.asked.any() else None,
         memory=memory,
         assessment=found,
+        live=live,
     )
     if p_memorized is None:
         return line

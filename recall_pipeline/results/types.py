@@ -7,6 +7,7 @@ from recall_pipeline.backends.protocol import Abilities
 from recall_pipeline.memory.findings import EffectiveCutoff, Mask, Memory
 from recall_pipeline.mia.audit_result import Audit
 from recall_pipeline.ranking.board import Leaderboard, Scores
+from recall_pipeline.ranking.live_record import LedgerSummary, LiveRecord
 from recall_pipeline.ranking.race import RacePlace
 from recall_pipeline.results.analysis_types import Analysis, Blend
 from recall_pipeline.stats.estimates import Interval
@@ -18,7 +19,8 @@ UNFINISHED = ("failed", "missing", "outdated")
 class Assessment:
     """What one model's answers show on their own. `reference` says why there is no ref_delta despite a reference.
 
-    `reach` is its cutoff, and `signs` are all its signs of memory. `barred` says why it may not be ranked.
+    `reach` is its cutoff, and `signs` are all its signs of memory. `barred` says why it may not be ranked, and
+    `live_only` why only its live answers are clean.
     """
 
     abilities: Abilities
@@ -42,6 +44,7 @@ class Assessment:
     is_weak: bool = False
     audit: Audit | None = None
     race: RacePlace | None = None
+    live_only: str | None = None
 
     @property
     def trusted(self) -> bool:
@@ -71,7 +74,8 @@ class ModelResult:
 
     `cutoff` is as declared.
 
-    `clean` and `analysis` are on the rows after the model's own cutoff. The other scores are on all rows.
+    `clean` and `analysis` are on the rows after the model's own cutoff, and on its live rows. The other scores are on
+    all rows. `live` is None unless some answer of its has a recorded time.
     """
 
     model: str
@@ -98,6 +102,7 @@ class ModelResult:
     assessment: Assessment | None = None
     last_verdict: LastVerdict | None = None
     analysis: Analysis | None = None
+    live: LiveRecord | None = None
 
 
 @dataclass(frozen=True)
@@ -120,6 +125,7 @@ class Result:
     advice: list[str] = field(default_factory=list)
     last_ranking: LastRanking | None = None
     blend: Blend | None = None
+    ledger: LedgerSummary | None = None
 
     @property
     def ranked(self) -> list[ModelResult]:

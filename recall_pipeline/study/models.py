@@ -19,6 +19,10 @@ from recall_pipeline.text import printable
 PLANTED_RECORD = "planted.json"
 UNSETTLED = dt.date.max
 _ADD_A_CUTOFF = "Add `cutoff = YYYY-MM-DD`: the last day of its training data, or its release."
+_CUTOFF_FOR_A_FUNCTION = (
+    'a Python model needs a cutoff. Add `cutoff = "live"` to count only answers that are recorded before their '
+    "outcomes. If its tools keep to as_of, you may give the cutoff of the model inside it, as YYYY-MM-DD."
+)
 LIVE_ONLY = "only its live answers are clean"
 _FIRST_SEEN = "the day first seen"
 _WEIGHTS_REPLACED = "its maker replaces the weights behind this name"
@@ -107,8 +111,8 @@ def resolve_model(
     if record and record.exists():
         known: KnownCutoff | None = KnownCutoff(read_json(record, PlantedRecord).cutoff, "planted", record.name)
     else:
-        # A folder's name says nothing of what its weights were trained on.
-        known = None if source.folder else _by_name(source.name, settings)
+        # A folder's name says nothing of what its weights were trained on, nor a function's of what it can look up.
+        known = None if source.folder or source.call else _by_name(source.name, settings)
     listed = own.get(plain_name(source.id)) or own.get(plain_name(source.name))
     stated = bool(entry.cutoff or listed)
     redirected = False
@@ -123,7 +127,7 @@ def resolve_model(
     elif source.predictions:
         cutoff, basis = UNSETTLED, "unknown unless its file has a cutoff column"
     else:
-        raise ValueError(f"no known cutoff. {_ADD_A_CUTOFF}")
+        raise ValueError(_CUTOFF_FOR_A_FUNCTION if source.call else f"no known cutoff. {_ADD_A_CUTOFF}")
     if stated and source.provider and is_moving(source.name):
         basis += f"; {_WEIGHTS_REPLACED}, so check it after each release"
     planted = entry.plant is not None or (known is not None and known.kind == "planted")

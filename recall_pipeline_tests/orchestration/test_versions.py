@@ -12,7 +12,7 @@ from recall_pipeline.orchestration.assets.evaluation import model_evaluation
 from recall_pipeline.orchestration.assets.shared_inputs import evaluation_rows
 from recall_pipeline.orchestration.defs import standalone_defs
 from recall_pipeline.orchestration.graph import ASSETS, AssetContext, Snapshot, materialise
-from recall_pipeline.store import Store, digest, write_text
+from recall_pipeline.store import FORMAT_VERSION, Store, digest, write_text
 from recall_pipeline.study.models import PLANTED_RECORD
 from recall_pipeline.version import VERSION
 from recall_pipeline_tests.stand_in import Pretender
@@ -24,7 +24,7 @@ from recall_pipeline_tests.support import CUTOFF, hosted_study, listed, loaded
 FINGERPRINTS = {
     "reference_features": {"2": "7484e708f3780014"},
     "planted_model": {"1": "b2bd585858eab39d"},
-    "model_answers": {"2": "c5c57088dd55ba60"},
+    "model_answers": {"2": "c5c57088dd55ba60", "3": "7b45cb2b188f1905"},
 }
 # The stand-in's address, and a hash of it, differ from run to run.
 VARYING_FIELDS = ("source", "reading")
@@ -65,9 +65,9 @@ def contents(stored):
         if path.suffix == ".parquet":
             found.append(pd.read_parquet(path).to_csv(index=False, float_format="%.4f", lineterminator="\n"))
         else:
-            found.append(
-                {key: value for key, value in json.loads(path.read_text()).items() if key not in VARYING_FIELDS}
-            )
+            # The format that a file names says nothing of what else it holds.
+            fields = json.loads(path.read_text().replace(f'"format_version": {FORMAT_VERSION}', '"format_version": 2'))
+            found.append({key: value for key, value in fields.items() if key not in VARYING_FIELDS})
     return found
 
 

@@ -12,7 +12,7 @@ from recall_pipeline.answers.answer_table import KEY
 from recall_pipeline.answers.metadata import AnswerMetadata, Planting, Reference
 from recall_pipeline.answers.questioning import ModelQuestioning, ReferenceQuestioning, StudyQuestions
 from recall_pipeline.answers.runner import BackendRunner
-from recall_pipeline.answers.selection import fitted_to, with_corpora
+from recall_pipeline.answers.selection import fitted_to, with_corpora, with_rows_exposed
 from recall_pipeline.answers.taught_rows import plant, planted_folder, rows_to_teach
 from recall_pipeline.backends.protocol import Backend
 from recall_pipeline.backends.registry import kind_of
@@ -194,6 +194,7 @@ def question_model(
         version,
         model.released,
         questioning.place,
+        model.live_only,
     )
     return questioning, metadata
 
@@ -239,18 +240,26 @@ def race(
 
 
 def _imported_answers(context: AssetContext, evaluation_rows: Stored) -> tuple[pd.DataFrame, AnswerMetadata]:
-    stated_cutoff = evaluation_rows.value(RowNotes, "rows.json").cutoffs.get(context.model.id)
-    model = imported.with_stated_cutoff(context.model, stated_cutoff)
+    notes, model = evaluation_rows.value(RowNotes, "rows.json"), context.model
+    model = imported.with_stated_cutoff(model, notes.cutoffs.get(model.id), model.id in notes.live_only)
+    model = with_rows_exposed(model, rows_and_panel(context, evaluation_rows)[1])
     lines = evaluation_rows.table("imported_answers.parquet", filters=[("model", "=", model.id)])
     source = model.source.with_file_name_only()
     metadata = AnswerMetadata(
-        source, imported.ABILITIES, model.cutoff, model.cutoff_basis, scored=True, reading="", released=model.released
+        source,
+        imported.ABILITIES,
+        model.cutoff,
+        model.cutoff_basis,
+        scored=True,
+        reading="",
+        released=model.released,
+        live_only=model.live_only,
     )
     return imported.as_answers(lines), metadata
 
 
 @asset(
-    PER_MODEL, model_settings, own_version="2", external_deps=(MODEL_SETTINGS,), probes_model=True, clears_failure=True
+    PER_MODEL, model_settings, own_version="3", external_deps=(MODEL_SETTINGS,), probes_model=True, clears_failure=True
 )
 def model_answers(
     context: AssetContext,
@@ -280,7 +289,8 @@ def model_answers(
     ]
     refused = int(table["refused"].sum())
     if refused:
-        log.warning("%s: the server refused %s. Each later run asks once more.", model.id, count(refused, "question"))
+        who = "its function failed on" if kind_of(model.source).runs_code else "the server refused"
+        log.warning("%s: %s %s. Each later run asks once more.", model.id, who, count(refused, "question"))
     notes = {
         "dagster/row_count": len(table),
         "answered as": metadata.abilities.answered_as or model.source.name,

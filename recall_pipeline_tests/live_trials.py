@@ -1,0 +1,103 @@
+"""Simulated forward tests on 50 stocks, with a look at the live record each day.
+
+Working out 500 records a study would take hours. So the product's record is worked out, from the rows known on that
+day, only on the days when the running IC comes within a tenth of the boundary, by a quick estimate.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from recall_pipeline.memory.findings import EffectiveCutoff
+from recall_pipeline.metrics.backtest import Backtest
+from recall_pipeline.metrics.panel import Panel
+from recall_pipeline.ranking.live_record import LiveCounts, live_record
+from recall_pipeline.ranking.ranking_entry import RankingEntry
+from recall_pipeline.stats.sequential import boundary, sequence_half_width
+from recall_pipeline.stats.timeline import ALWAYS
+from recall_pipeline_tests.simulation import Design, World
+
+STOCKS = Design(dates=500, subjects=50, days_apart=1, market=0.3, drift=0.1, forecaster_skill=0)
+# Spearman's correlation among 50 normal pairs is 0.94 of Pearson's.
+SPEARMAN_TO_PEARSON = 0.94
+BACKTEST_DAYS = 250
+_NEAR = 0.9
+
+
+def picker(world, ic):
+    """Good at telling the stocks apart, whatever the market does. `ic` may have a value for each row."""
+    own = world.news - world.timeline.moment_means(world.news)[world.step]
+    skill = ic / SPEARMAN_TO_PEARSON
+    return skill * own / own.std() + world.noise(0) * np.sqrt(1 - skill**2)
+
+
+def entry_on(world, signal, live_from, live_days):
+    """The model as it stands after so many live days."""
+    known = np.flatnonzero(world.step < live_from + live_days)
+    panel = Panel(world.timeline.of(known), world.panel.directions[known], world.panel.returns[known])
+    cutoff = EffectiveCutoff(world.day(0), world.day(0))
+    backtest = Backtest(panel, signal[known])
+    return RankingEntry("m", backtest, np.sign(signal[known]), cutoff, [], live=world.step[known] >= live_from)
+
+
+def _first_day(world, signal, live_from, gap_of, is_seen):
+    """The first live day whose record `is_seen`, or infinity. `gap_of` takes the daily ICs before and since."""
+    series = Backtest(world.panel, signal).ic(ALWAYS)
+    daily = series.values[live_from:]
+    days = np.arange(1, len(daily) + 1)
+    gaps = gap_of(series.values[:live_from], daily.cumsum() / days)
+    before = series.timeline.mean(series.values[:live_from], np.arange(live_from), series.noise)
+    doubt = before.half_width if live_from else 0
+    for day in days.tolist():
+        if gaps[day - 1] < _NEAR * np.hypot(boundary(day) * np.sqrt(series.noise / day), doubt):
+            continue
+        quick = series.timeline.mean(daily[:day], live_from + np.arange(day), series.noise)
+        if gaps[day - 1] < _NEAR * np.hypot(sequence_half_width(quick, day), doubt):
+            continue
+        if is_seen(live_record(entry_on(world, signal, live_from, day), LiveCounts())):
+            return day
+    return np.inf
+
+
+def _edge_shown_on(world, signal):
+    return _first_day(world, signal, 0, lambda _, running: running, lambda record: record.ic.lo > 0)
+
+
+def no_skill(design, seed):
+    """Where horizons overlap, the signal lasts as long as they do."""
+    world = World(design, seed)
+    return {"edge ever shown": _edge_shown_on(world, world.noise(0)) < np.inf}
+
+
+def edge(seed):
+    world = World(replace(STOCKS, dates=250), seed)
+    day = _edge_shown_on(world, picker(world, 0.05))
+    return {f"shown by day {last}": day <= last for last in (60, 120, 250)}
+
+
+def after_a_backtest(live_ic, live_days, seed):
+    """A backtest of 250 days has an IC of 0.08."""
+    world = World(replace(STOCKS, dates=BACKTEST_DAYS + live_days), seed)
+    signal = picker(world, np.where(world.step < BACKTEST_DAYS, 0.08, live_ic))
+    day = _first_day(
+        world,
+        signal,
+        BACKTEST_DAYS,
+        lambda before, running: before.mean() - running,
+        lambda record: record.is_below_backtest,
+    )
+    return {f"warned by day {last}": day <= last for last in (60, live_days)}
+
+
+NO_SKILL = {
+    "No skill": STOCKS,
+    "No skill, fat tails": replace(STOCKS, fat_tails=True),
+    "No skill, fat tails and horizons that overlap by 5": replace(STOCKS, fat_tails=True, horizon=5),
+}
+TRIALS = {
+    **{name: partial(no_skill, design) for name, design in NO_SKILL.items()},
+    "An IC of 0.05": edge,
+    "A backtest's IC of 0.08 is 0 live": partial(after_a_backtest, 0, 120),
+    "It holds": partial(after_a_backtest, 0.08, 500),
+}
