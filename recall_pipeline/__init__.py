@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from recall_pipeline.auditing import audit as audit
     from recall_pipeline.errors import InputError as InputError
     from recall_pipeline.errors import ModelError as ModelError
+    from recall_pipeline.forecasting import forecast as forecast
     from recall_pipeline.guard import Guard as Guard
     from recall_pipeline.guard import GuardedAnswer as GuardedAnswer
     from recall_pipeline.library import EvalRow as EvalRow
@@ -32,6 +33,7 @@ _MODULE_OF = {
     "audit": "auditing",
     "build_baseline": "library",
     "compute_mia_features": "mia.features",
+    "forecast": "forecasting",
     "open_model": "library",
     "standardise": "mia.control",
     "train": "library",

@@ -93,6 +93,20 @@ def _add_audit(commands: Any) -> None:
     _add_result_options(audit)
 
 
+def _add_forecast_and_verify(commands: Any) -> None:
+    forecast = _add_command(
+        commands, "forecast", "ask the open rows, seal the answers, and write the positions", study=True, out=True
+    )
+    forecast.add_argument(
+        "--model",
+        action="append",
+        metavar="ID",
+        help="may be repeated; default: the top three, and the models that wait for clean rows",
+    )
+    verify = _add_command(commands, "verify", "check the ledger: exit 0 if it is whole, and 1 if not", out=True)
+    verify.add_argument("--seal", metavar="HEX", help="also require that it holds all that this earlier seal covers")
+
+
 def _add_plant(commands: Any) -> None:
     plant = _add_command(commands, "plant", "make a cheat: teach a copy of a local model some old answers", study=True)
     plant.add_argument("--base", required=True, metavar="ID", help="a listed local model, a Hub id or a folder")
@@ -114,6 +128,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_rows_options(_add_command(commands, "rows", "build labelled rows from prices and dated texts"))
     _add_check_and_run(commands)
     _add_audit(commands)
+    _add_forecast_and_verify(commands)
     ui = _add_command(commands, "ui", "open the Dagster UI on 127.0.0.1, with the sensors", study=True, out=True)
     ui.add_argument("--port", type=positive, default=3000)
     _add_plant(commands)

@@ -8,7 +8,8 @@ import dagster as dg
 
 from recall_pipeline.orchestration.assets import results  # noqa: F401  (importing it declares every asset)
 from recall_pipeline.orchestration.cluster import celery_executor
-from recall_pipeline.orchestration.graph import ASSETS, INPUTS, PER_MODEL, RESULTS, STUDY
+from recall_pipeline.orchestration.graph import ASSETS, FORWARD, INPUTS, PER_MODEL, RESULTS, STUDY
+from recall_pipeline.orchestration.instance import FORECAST_TAG, SCORING_TAG
 from recall_pipeline.orchestration.io_manager import io_manager_for
 from recall_pipeline.orchestration.partitions import model_partitions
 from recall_pipeline.orchestration.resources import StudyResource
@@ -16,12 +17,13 @@ from recall_pipeline.orchestration.sensors import automation
 from recall_pipeline.orchestration.update import Update, update_in_own_project, update_job, update_standalone
 from recall_pipeline.orchestration.wiring import asset_definitions
 
-# Each job's groups of assets, and what it is for.
+# Each job's assets or groups of assets, the tag that its runs are queued by, and what it is for.
 JOBS = {
-    "read_inputs": ([INPUTS], "The rows, the questions, the reference model and the race."),
-    "score_model": ([PER_MODEL], "One model, without the ranking."),
-    "rank_models": ([RESULTS], "The ranking and the report."),
-    "add_model": ([INPUTS, PER_MODEL, RESULTS], "One model, from rows to report."),
+    "read_inputs": ([INPUTS], None, "The rows, the questions, the reference model and the race."),
+    "score_model": ([PER_MODEL], SCORING_TAG, "One model, without the ranking."),
+    "rank_models": ([RESULTS], None, "The ranking and the report."),
+    "add_model": ([INPUTS, PER_MODEL, RESULTS], SCORING_TAG, "One model, from rows to report."),
+    "forecast_model": (["evaluation_rows", FORWARD], FORECAST_TAG, "One model's answers to the open rows."),
 }
 
 
@@ -50,11 +52,14 @@ def _definitions(resource: StudyResource, rows: dg.AssetKey | None, update: Upda
     names = resource.names
     jobs = {
         name: dg.define_asset_job(
-            names.of(name), [names.key(each.name) for each in ASSETS.values() if each.group in groups], description=text
+            names.of(name),
+            [names.key(each.name) for each in ASSETS.values() if each.group in parts or each.name in parts],
+            description=text,
+            run_tags={tag: "true"} if tag else None,
         )
-        for name, (groups, text) in JOBS.items()
+        for name, (parts, tag, text) in JOBS.items()
     }
-    sensors, schedule = automation(resource, jobs["add_model"], jobs["rank_models"])
+    sensors, schedule = automation(resource, jobs)
     return dg.Definitions(
         assets=asset_definitions(names, model_partitions(resource), rows),
         jobs=[*jobs.values(), update_job(names, update)],

@@ -23,16 +23,17 @@ from recall_pipeline.study.sources import Source
 from recall_pipeline.study.study import Study
 from recall_pipeline.version import VERSION
 
-# The groups of assets. Those of PER_MODEL have a partition for each model.
+# The groups of assets. Those of PER_MODEL have a partition for each model, as do those of FORWARD that are no fan-in.
 INPUTS = "inputs"
 PER_MODEL = "per_model"
 RESULTS = "results"
+FORWARD = "forward_test"
 
 # The external assets. Nothing makes them: a new version of one tells Dagster that its dependants are stale.
 STUDY = "study"
 MODEL_SETTINGS = "model_settings"
 UNFINISHED_MODELS = "unfinished_models"
-_GROUP_EXTERNAL_DEPS = {INPUTS: (STUDY,), PER_MODEL: (), RESULTS: (STUDY, UNFINISHED_MODELS)}
+_GROUP_EXTERNAL_DEPS = {INPUTS: (STUDY,), PER_MODEL: (), RESULTS: (STUDY, UNFINISHED_MODELS), FORWARD: ()}
 
 
 class NotReady(InputError):
@@ -152,7 +153,7 @@ class Asset:
 
     @property
     def per_model(self) -> bool:
-        return self.group == PER_MODEL
+        return self.group == PER_MODEL or (self.group == FORWARD and not self.fan_in)
 
     @property
     def all_external_deps(self) -> tuple[str, ...]:

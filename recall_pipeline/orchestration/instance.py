@@ -30,6 +30,7 @@ python_logs:
   managed_python_loggers: [recall_pipeline]
   python_log_level: INFO
 """
+SCORING_TAG, FORECAST_TAG = "recall/scoring", "recall/forecast"
 _OWN_SETTINGS = """\
 compute_logs:
   module: dagster.core.storage.noop_compute_log_manager
@@ -39,11 +40,16 @@ nux:
 run_queue:
   dequeue_interval_seconds: 1
 # Only the models' runs are limited, so that they can't keep update_study or the ranking waiting.
+# Forecasts have their own limit, since a run that scores a model may wait hours for a batch.
 concurrency:
   runs:
     max_concurrent_runs: -1
     tag_concurrency_limits:
-      - key: dagster/partition
+      - key: recall/scoring
+        limit: {runs}
+      - key: dagster/backfill
+        limit: {runs}
+      - key: recall/forecast
         limit: {runs}
 """
 _SQLITE = """\

@@ -10,13 +10,14 @@ from typing import Any
 
 from filelock import Timeout
 
+from recall_pipeline.answers.ledger import Ledger
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import InputError, ModelError, require_extra
 from recall_pipeline.locations import celery_broker
 from recall_pipeline.orchestration import failures
 from recall_pipeline.orchestration.assets.evaluation import model_evaluation
 from recall_pipeline.orchestration.assets.model_calls import model_answers
-from recall_pipeline.orchestration.assets.results import is_published, top3
+from recall_pipeline.orchestration.assets.results import is_published, report, top3
 from recall_pipeline.orchestration.assets.shared_inputs import evaluation_rows
 from recall_pipeline.orchestration.graph import AssetContext, Snapshot, materialise
 from recall_pipeline.orchestration.instance import command_lock
@@ -25,6 +26,7 @@ from recall_pipeline.orchestration.workload import Workload
 from recall_pipeline.results.types import Result
 from recall_pipeline.rows.inputs import Inputs, checked_inputs
 from recall_pipeline.rows.predictions import AnswerFile
+from recall_pipeline.stamps import Stored
 from recall_pipeline.store import Store, read_json_if_any
 from recall_pipeline.study.load import Overrides, load_study
 
@@ -111,6 +113,16 @@ def _prepare(context: AssetContext, inputs: Inputs, due: Sequence[str]) -> Workl
     return Workload(list(due), seconds, len(inputs.rows))
 
 
+def _ranking(context: AssetContext) -> Stored | None:
+    """Return the current ranking. It is made again if a `forecast`, which waits for no run, has just outdated it."""
+    snapshot = Snapshot(context)
+    if snapshot.current(top3) is None and context.store.ledger.exists() and snapshot.current(evaluation_rows):
+        ranking = materialise(top3, context)
+        materialise(report, context)
+        return ranking
+    return snapshot.current(top3)
+
+
 def bring_up_to_date(
     context: AssetContext,
     overrides: Overrides,
@@ -129,6 +141,7 @@ def bring_up_to_date(
     inputs = None
     if _models_to_run(context, model_ids, run_all) is not None:
         inputs = checked_inputs(context.study, files)  # Bad input is refused before the folder is touched.
+        Ledger.of(context.store)
     with exclusive_access(context.store):
         # Another command may have written to the folder while this one waited.
         due = _models_to_run(context, model_ids, run_all)
@@ -144,7 +157,7 @@ def bring_up_to_date(
                 log.warning("%s: %s", model_id, problem.message)
                 if not failures.is_abandoned(context.for_model(model_id)):
                     exit_code = max(exit_code, problem.exit_code)
-        ranking = Snapshot(context).current(top3)
+        ranking = _ranking(context)
         if ranking is None:
             raise ModelError(
                 f"The study changed, or another wrote to {context.store.root}, during this run. Run again."

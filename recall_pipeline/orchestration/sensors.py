@@ -3,17 +3,19 @@
 import datetime as dt
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import dagster as dg
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.orchestration.assets.evaluation import model_evaluation, settings_version
+from recall_pipeline.orchestration.assets.forward import model_forecast, open_row_count
 from recall_pipeline.orchestration.assets.results import is_published, top3
 from recall_pipeline.orchestration.assets.shared_inputs import evaluation_rows
 from recall_pipeline.orchestration.failures import failure_of, needs_run
-from recall_pipeline.orchestration.graph import STUDY, Snapshot
+from recall_pipeline.orchestration.forward_run import models_to_forecast
+from recall_pipeline.orchestration.graph import STUDY, AssetContext, Snapshot
 from recall_pipeline.orchestration.releases import poll_releases
 from recall_pipeline.orchestration.resources import StudyResource
 from recall_pipeline.store import digest
@@ -51,17 +53,39 @@ def new_releases(context: dg.SensorEvaluationContext, study: StudyResource) -> d
     return dg.SensorResult(runs, skip_reason, json.dumps(requested + new))
 
 
+def _versions(asset_context: AssetContext) -> dict[str, str]:
+    """Return, for each model, a version that changes with the rows and with its settings."""
+    # Rows that come from an asset change with no edit to any file.
+    rows = evaluation_rows.last(asset_context)
+    return {
+        model_id: settings_version(asset_context.for_model(model_id)) + (rows.stamp.given if rows else "")
+        for model_id in asset_context.study.models
+    }
+
+
+def new_open_rows(context: dg.SensorEvaluationContext, study: StudyResource) -> dg.SensorResult:
+    """Asks new open rows of the top three, and of the models that wait for clean rows, new releases included."""
+    snapshot = _observed(context.instance, study)
+    # As they were last read. If the file has changed since, the run reads it again.
+    rows = evaluation_rows.last(snapshot.context)
+    if rows is None or not open_row_count(rows):
+        return dg.SensorResult(skip_reason="No open row.")
+    requested, versions = json.loads(context.cursor or "{}"), _versions(snapshot.context)
+    due = [
+        model_id
+        for model_id in models_to_forecast(snapshot.context)
+        if requested.get(model_id) != versions[model_id] and not snapshot.current(model_forecast, model_id)
+    ]
+    requested |= {model_id: versions[model_id] for model_id in due}
+    return dg.SensorResult([dg.RunRequest(partition_key=model_id) for model_id in due], cursor=json.dumps(requested))
+
+
 def study_changes(context: dg.SensorEvaluationContext, study: StudyResource) -> dg.SensorResult:
     """Runs the models that a change to the study or its rows has outdated or added."""
     snapshot = _observed(context.instance, study)
     asset_context = snapshot.context
     before = json.loads(context.cursor or "null")
-    # Rows that come from an asset change with no edit to any file.
-    rows = evaluation_rows.last(asset_context)
-    versions = {
-        model_id: settings_version(asset_context.for_model(model_id)) + (rows.stamp.given if rows else "")
-        for model_id in asset_context.study.models
-    }
+    versions = _versions(asset_context)
     due = []
     for model_id, model in asset_context.study.models.items():
         if before is None or (model.discovered and model_id not in before):
@@ -105,7 +129,7 @@ def weekly_catch_up(context: dg.ScheduleEvaluationContext, study: StudyResource)
 
 
 def automation(
-    study: StudyResource, add_model: Any, rank_models: Any
+    study: StudyResource, jobs: Mapping[str, Any]
 ) -> tuple[list[dg.SensorDefinition], dg.ScheduleDefinition]:
     """Return the study's sensors and its schedule."""
     names = study.names
@@ -132,20 +156,21 @@ def automation(
 
     sensors = [
         dg.sensor(
-            job=job,
+            job=jobs[job],
             minimum_interval_seconds=seconds,
             default_status=dg.DefaultSensorStatus[status],
             **common_options(tick),
         )(with_study(tick))
         for tick, job, seconds, status in (
-            (new_releases, add_model, POLL_SECONDS, opted_in),
-            (study_changes, add_model, CHECK_SECONDS, opted_in),
-            (follow_results, rank_models, CHECK_SECONDS, "RUNNING"),
+            (new_releases, "add_model", POLL_SECONDS, opted_in),
+            (study_changes, "add_model", CHECK_SECONDS, opted_in),
+            (new_open_rows, "forecast_model", CHECK_SECONDS, opted_in),
+            (follow_results, "rank_models", CHECK_SECONDS, "RUNNING"),
         )
     ]
     weekly = dg.schedule(
         "0 6 * * 1",
-        job=add_model,
+        job=jobs["add_model"],
         execution_timezone="UTC",
         default_status=dg.DefaultScheduleStatus[opted_in],
         **common_options(weekly_catch_up),

@@ -8,7 +8,7 @@ import pytest
 
 from recall_pipeline.cli.main import main
 from recall_pipeline.orchestration.defs import standalone_defs
-from recall_pipeline.orchestration.graph import ASSETS
+from recall_pipeline.orchestration.graph import ASSETS, FORWARD
 from recall_pipeline.orchestration.resources import StudyResource
 from recall_pipeline_tests.stand_in import Pretender
 from recall_pipeline_tests.studies import made_up_rows
@@ -144,7 +144,7 @@ def test_a_dead_discovered_id_fails_no_run_and_no_check(tmp_path, server, tick):
     assert statuses(tmp_path) == {"m": "ranked", "dead": "unusable"}
     assert "not known for m, dead" in run.asset_materializations_for_node("top3")[0].metadata["contaminated"].value
     # A backfill counts a partition that its run did not materialise as failed.
-    assert len(run.get_asset_materialization_events()) == len(ASSETS)
+    assert len(run.get_asset_materialization_events()) == sum(asset.group != FORWARD for asset in ASSETS.values())
     assert [each.passed for each in run.get_asset_check_evaluations()] == [True] * sum(
         len(asset.checks) for asset in ASSETS.values()
     )

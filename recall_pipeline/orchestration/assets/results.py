@@ -7,10 +7,13 @@ from typing import Any
 
 import pandas as pd
 
+from recall_pipeline.answers.ledger import Ledger
+from recall_pipeline.answers.live_rows import LiveAnswers
 from recall_pipeline.answers.metadata import Reference
 from recall_pipeline.answers.selection import minimums
+from recall_pipeline.orchestration.assets.live import ledger_summary, live_answers
 from recall_pipeline.orchestration.assets.model_calls import REFERENCE
-from recall_pipeline.orchestration.assets.shared_inputs import exposures_for, forecast_for, rows_and_panel
+from recall_pipeline.orchestration.assets.shared_inputs import CARRIED, exposures_for, forecast_for, rows_and_panel
 from recall_pipeline.orchestration.failures import failure_of, is_abandoned
 from recall_pipeline.orchestration.graph import (
     RESULTS,
@@ -22,6 +25,7 @@ from recall_pipeline.orchestration.graph import (
     asset,
 )
 from recall_pipeline.ranking.judge import judge
+from recall_pipeline.ranking.live_record import live_record
 from recall_pipeline.report import charts, markdown, outdated, overview, page
 from recall_pipeline.report.recommendation import verdict
 from recall_pipeline.results import migrations, standings
@@ -34,7 +38,7 @@ from recall_pipeline.results.records import write_records
 from recall_pipeline.results.types import Assessment, ModelResult, Result
 from recall_pipeline.rows.inputs import RowNotes, require_what_is_ranked_by
 from recall_pipeline.stamps import Check, Stored
-from recall_pipeline.store import Store, read_json_if_any, write_json, write_text
+from recall_pipeline.store import Store, file_digest, read_json_if_any, write_json, write_text
 
 STANDINGS = "standings.json"
 EXHIBITS = "exhibits.json"
@@ -57,16 +61,25 @@ def _settings(context: AssetContext) -> list[Any]:
     for model_id in context.study.models:
         failure = failure_of(context.for_model(model_id))
         failures.append((model_id, failure.message if failure else None))
-    return [context.study.input_hashes, context.study.discoveries, failures]
+    ledger = context.store.ledger
+    return [context.study.input_hashes, context.study.discoveries, failures, ledger.exists() and file_digest(ledger)]
 
 
-def _records(stored: Stored, rows: pd.DataFrame, columns: list[str] | None = None) -> pd.DataFrame:
-    """Return a model's records in the order of the rows."""
-    return standings.beside(stored.table(columns=columns), rows["row_id"])
+def _records(
+    stored: Stored, rows: pd.DataFrame, live: LiveAnswers | None, columns: list[str] | None = None
+) -> pd.DataFrame:
+    """Return a model's records in the order of the rows, with its live answers as they were recorded."""
+    records = standings.beside(stored.table(columns=columns), rows["row_id"])
+    return live.applied_to(records) if live else records
 
 
 def _rank(
-    context: AssetContext, result: Result, evaluation_rows: Stored, forecast: Stored, done: dict[str, Stored]
+    context: AssetContext,
+    result: Result,
+    evaluation_rows: Stored,
+    forecast: Stored,
+    done: dict[str, Stored],
+    live: dict[str, LiveAnswers],
 ) -> tuple[Result, Exhibits]:
     """Judge and rank the models in `done`. Return `result` with their lines filled in, and the report's exhibits."""
     study = context.study
@@ -77,7 +90,7 @@ def _rank(
     entries = {}
     for model_id, assessment in assessments.items():
         least = minimums(study, panel, assessment.reach.cutoff, assessment.abilities.evidence)
-        records = _records(done[model_id], rows, standings.COLUMNS)
+        records = _records(done[model_id], rows, live.get(model_id), standings.COLUMNS)
         model = study.models[model_id]
         entries[model_id] = standings.ranking_entry(model, assessment, records, panel, least, settings.cost_bps)
     forecaster = forecaster_of(panel, forecast_for(rows, forecast), settings.cost_bps)
@@ -86,9 +99,10 @@ def _rank(
     for model_id, assessment in assessments.items():
         p_memorized = None
         if assessment.trusted:
-            p_memorized = _records(done[model_id], rows, ["row_id", "p_memorized"])["p_memorized"].to_numpy()
+            p_memorized = _records(done[model_id], rows, None, ["row_id", "p_memorized"])["p_memorized"].to_numpy()
         model = study.models[model_id]
-        lines[model_id] = standings.judged(model, assessment, entries[model_id], judgement, p_memorized)
+        record = live_record(entries[model_id], live[model_id].counts) if model_id in live else None
+        lines[model_id] = standings.judged(model, assessment, entries[model_id], judgement, p_memorized, record)
     models = sorted(lines.values(), key=lambda line: line.rank or len(lines) + 1)
     result = replace(
         result,
@@ -179,22 +193,27 @@ def top3(
     control_forecast: Stored | None,
     reference_features: Stored | None,
     model_evaluation: dict[str, Stored | None],
+    model_forecast: dict[str, Stored | None],  # Only so that it runs first, and the ledger is complete.
 ) -> AssetOutput:
     """The ranking on clean rows: top3.md, summary.csv, records.parquet, result.json and manifest.json."""
     study = context.study
     root = context.store.root
     migrations.write_guard_files(context.store)
     done = {model_id: stored for model_id, stored in model_evaluation.items() if stored}
+    ledger = Ledger.of(context.store)
     result = Result(
         "",
         bool(study.limit),
         study.path.name,
         [_without_result(context.for_model(model_id)) for model_id in study.models],
+        ledger=ledger_summary(context, ledger),
     )
     rows = pd.DataFrame()
     exhibits = Exhibits()
+    live = {}
     if done and evaluation_rows and control_forecast:
-        result, exhibits = _rank(context, result, evaluation_rows, control_forecast, done)
+        live = live_answers(context, evaluation_rows, ledger, done)
+        result, exhibits = _rank(context, result, evaluation_rows, control_forecast, done, live)
         rows = rows_and_panel(context, evaluation_rows)[0]
     result = replace(result, verdict=verdict(result))
     result = _with_last_known(result, context.store)
@@ -207,9 +226,10 @@ def top3(
     if earlier != result:
         _mark(root / PAGE, page.marked_outdated)  # Until it is made again.
     reference = reference_features.value(Reference, REFERENCE) if reference_features else Reference()
+    records = ((line, _records(done[line.model], rows, live.get(line.model))) for line in result.scored)
     files += [
         write_records(
-            root / "records.parquet", rows, ((line, _records(done[line.model], rows)) for line in result.scored)
+            root / "records.parquet", rows, records, evaluation_rows.path(CARRIED) if evaluation_rows else None
         ),
         write_text(root / "summary.csv", summary_csv(result)),
         write_json(root / "manifest.json", build_manifest(study, context.store, result, reference)),

@@ -1,0 +1,66 @@
+"""Ask one model the open rows, and record its answers in the ledger."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from recall_pipeline.answers.ledger import Ledger
+from recall_pipeline.answers.live_rows import ANSWER, is_from, question_hashes, who_answers
+from recall_pipeline.answers.readability import unasked
+from recall_pipeline.answers.runner import BackendRunner
+from recall_pipeline.backends.protocol import Abilities, Ask
+from recall_pipeline.rows.questions import as_questions
+from recall_pipeline.study.sources import Source
+
+_QUESTION_KEY = ["date", "subject", "question"]
+
+
+@dataclass(frozen=True)
+class OpenQuestions:
+    """A study's open rows, as they are put to the model that now stands behind one id."""
+
+    ledger: Ledger
+    source: Source
+    abilities: Abilities
+    open_rows: pd.DataFrame
+
+    @cached_property
+    def _rows(self) -> pd.DataFrame:
+        rows = self.open_rows.reset_index(drop=True)
+        hashes = pd.array(question_hashes(self.source, rows), "str")
+        return rows.assign(model=self.source.id, question=hashes, **who_answers(self.source, self.abilities))
+
+    def recorded(self) -> pd.DataFrame:
+        """Return each open row with the ledger's answer to it. `answered_at` is NaT where there is none."""
+        lines = self.ledger.lines(self.source.id)
+        lines = lines[is_from(lines, who_answers(self.source, self.abilities))].drop_duplicates(_QUESTION_KEY)
+        return self._rows.merge(lines[[*_QUESTION_KEY, *ANSWER, "answered_at"]], how="left", on=_QUESTION_KEY)
+
+    def record(self, answers: pd.DataFrame) -> None:
+        """Record these answers, which have a `row_id` and the columns of ANSWER."""
+        self.ledger.append(self._rows.merge(answers[["row_id", *ANSWER]], on="row_id"))
+
+    def _unanswered(self) -> pd.DataFrame:
+        rows = self.recorded()
+        return as_questions("forecast", rows[rows["answered_at"].isna() & (rows["prompt"] != "")], tokens=False)
+
+    def asks(self, runner: BackendRunner) -> list[Ask]:
+        """Return what `ask` would request of the backend, without requesting it."""
+        return runner.asks(self._unanswered())
+
+    def ask(self, runner: BackendRunner) -> pd.DataFrame:
+        """Ask the rows that the ledger lacks, record the replies, and return the table of those rows' answers."""
+        questions = self._unanswered()
+        try:
+            answers = runner.answers(questions)
+        except BaseException:
+            # What did arrive is recorded now, since the next try may come after the deadline.
+            self._record_replies(runner.answers(questions, fetch=False))
+            raise
+        self._record_replies(answers)
+        return answers
+
+    def _record_replies(self, answers: pd.DataFrame) -> None:
+        """A reply that can't be read is recorded with no signal. A row with no reply is asked again."""
+        self.record(answers[~answers["refused"] & ~unasked(answers)])

@@ -1,0 +1,220 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from recall_pipeline import ModelError, forecast
+from recall_pipeline.cli.main import main
+from recall_pipeline.metrics.backtest import Backtest
+from recall_pipeline.metrics.panel import Panel
+from recall_pipeline.ranking.live_record import LiveCounts
+from recall_pipeline_tests.forward_support import SUBJECTS, Market, at, day
+from recall_pipeline_tests.stand_in import chat_reply
+from recall_pipeline_tests.support import listed, records_of, results_of, stored_result
+
+OLD = "2023-12-31"
+
+
+@pytest.fixture
+def market(tmp_path, server):
+    market = Market(tmp_path, server)
+    server.models["m"] = market.model(0.25)
+    return market
+
+
+@pytest.mark.slow
+def test_the_leaders_and_the_waiting_are_asked_and_a_run_buys_none_of_it_again(market, server, capsys):
+    for seed, (name, skill) in enumerate({"a": 0.3, "b": 0.25, "c": 0.25, "d": -0.2, "new": 0.3}.items()):
+        server.models[name] = market.model(skill, seed + 1)
+    market.write(market.rows_with(60, 8), models=listed(a=OLD, b=OLD, c=OLD, d=OLD, new="2030-01-01"))
+    results_of(market.study)
+    assert not [prompt for prompt in market.asked() if "day 60." in prompt]
+
+    server.seen.clear()
+    market.forecast(60)
+    seal, table = market.ledger()["hash"].iloc[-1], market.forecasts()
+    assert f"Seal: {seal}" in capsys.readouterr().out
+    assert list(table) == ["model", "row_id", "date", "subject", "signal", "weight", "answered_at"]
+    assert table.groupby("model").size().to_dict() == dict.fromkeys(["a", "b", "c", "new", "blend"], 8 * SUBJECTS)
+    assert len(market.asked()) == 4 * 8 * SUBJECTS
+    market.forecast(61)
+    assert len(market.asked()) == len(market.ledger()) == 4 * 8 * SUBJECTS
+    pd.testing.assert_frame_equal(market.forecasts(), table)
+
+    server.seen.clear()
+    market.write(market.rows_with(68))
+    result, found = results_of(market.study)
+    assert len(market.asked()) == len(market.asked("d")) == 8 * SUBJECTS
+    assert (found["a"].live.rows, found["a"].clean_rows, found["d"].live) == (80, 680, None)
+    assert (found["new"].status, found["new"].clean_rows) == ("ranked", 80)
+    assert result.ledger.seal == seal
+    assert all(seal in (market.out / name).read_text() for name in ("top3.md", "report.html"))
+    summary = pd.read_csv(market.out / "summary.csv", index_col="model")
+    assert (summary.loc["a", "live_rows"], summary.loc["d", "live_rows"]) == (80, 0)
+
+    records = records_of(market.folder, "a").query("live")
+    by_date = records.groupby("date").apply(lambda rows: rows["signal"].corr(rows["return"], "spearman"))
+    assert summary.loc["a", "live_ic"] == pytest.approx(by_date.mean(), abs=1e-6)
+    panel = Panel.of(pd.read_parquet(market.out / "inputs" / "evaluation_rows.parquet"))
+    traded = Backtest(panel, records_of(market.folder, "a")["signal"].to_numpy()).weights()
+    assert table.query("model == 'a'")["weight"].tolist() == pytest.approx(traded[-80:], abs=1e-6)
+
+
+@pytest.mark.slow
+def test_what_is_not_live_is_counted(market, server):
+    market.write(market.rows_with(40, 8))
+    market.forecast(41)  # A day late for the first of them.
+    rows = market.rows_with(47, 1)
+    rows[410]["prompt"] += " strongly"
+    rows[420]["return"] = None
+    rows[400]["deadline"] = f"{day(40)} 23:59:59"
+    rows[440]["date"] = str(day(39))
+    del rows[430:433]
+    market.write(rows)
+    found = results_of(market.study)[1]
+    assert found["m"].live.counts == LiveCounts(open=11, overdue=1, dropped=4, late=10, reworded=1)
+    assert found["m"].live.rows == 80 - 11 - 4 - 10 - 1
+    assert "missing from the live record of m (6)" in (market.out / "top3.md").read_text()
+
+    server.models["other"] = market.model(0.25, seed=2)
+    market.write(rows, models=[{"id": "m", "name": "other", "provider": "lab", "cutoff": OLD}])
+    live = results_of(market.study)[1]["m"].live
+    assert (live.rows, live.counts.other_model) == (0, 66)
+
+    market.write(rows, models=listed(other=OLD))
+    assert results_of(market.study)[0].ledger.unlisted == {"m": 80}
+
+
+@pytest.mark.slow
+def test_the_first_answer_stands_though_the_cache_is_lost_and_the_model_then_knows_the_outcome(market, server):
+    market.write(market.rows_with(40, 8))
+    market.forecast(40)
+    first = market.forecasts()
+    shutil.rmtree(market.out / "cache")
+    server.models["m"] = market.model(1.0)
+    market.forecast(41)
+    pd.testing.assert_frame_equal(market.forecasts(), first)
+    market.write(market.rows_with(48))
+    assert results_of(market.study)[1]["m"].live.ic.value < 0.5
+    assert records_of(market.folder, "m").query("live")["signal"].tolist() == pytest.approx(first["signal"].tolist())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by", ["cutoff", "citation"])
+def test_a_model_that_can_look_outcomes_up_is_ranked_on_its_live_rows_alone(market, server, by):
+    def with_a_citation(seen):
+        reply = chat_reply("searcher", server.models["searcher"], seen.prompt, 0)
+        reply["choices"][0]["message"]["annotations"] = [{"type": "url_citation"}]
+        return (200, reply, {}) if seen.body["model"] == "searcher" else None
+
+    server.models["searcher"] = market.model(1.0, seed=3, until=60)
+    if by == "citation":
+        server.fault = with_a_citation
+    market.write(market.rows_with(60, 20), models=listed(m=OLD, searcher="live" if by == "cutoff" else OLD))
+    searcher = results_of(market.study)[1]["searcher"]
+    assert (searcher.status, searcher.clean_rows) == ("waiting", 0)
+    assert "only its live rows count" in searcher.reason
+
+    market.forecast(60)
+    market.write(market.rows_with(80))
+    result, found = results_of(market.study)
+    assert [(model.model, model.clean_rows) for model in result.ranked] == [("m", 800), ("searcher", 200)]
+    assert abs(found["searcher"].clean.ic.value) < 0.15
+    if by == "citation":
+        assert "live-below-backtest" in found["searcher"].warnings
+    assert "live-below-backtest" not in found["m"].warnings
+
+
+def test_a_study_can_begin_with_open_rows_and_python_has_the_same_call(market):
+    market.write(market.rows_with(0, 1))
+    with at(0):
+        table = forecast(market.study, out=market.out)
+    assert table.attrs["seal"] == market.ledger()["hash"].iloc[-1]
+    assert table["answered_at"].dt.strftime("%Y-%m-%d %H %Z").unique().tolist() == ["2024-01-01 12 UTC"]
+    assert (table["weight"].sum(), table["weight"].abs().sum()) == pytest.approx((0, 1))
+    assert table["weight"].corr(table["signal"], "spearman") == pytest.approx(1)
+
+
+def test_a_budget_is_checked_for_all_models_before_any_row_is_asked(market, server, capsys):
+    server.models["n"] = market.model(0.1)
+    market.write(market.rows_with(5, 4), provider={"max_calls": 70})
+    market.forecast(5, code=2)
+    assert "max_calls" in capsys.readouterr().err
+    assert market.asked() == []
+
+
+def test_a_model_with_batches_is_asked_directly(market, server):
+    market.write(market.rows_with(5, 1), provider={"batch": True})
+    market.forecast(5)
+    assert len(market.ledger()) == SUBJECTS
+    assert {seen.path for seen in server.seen if "News of" in seen.prompt} == {"/v1/chat/completions"}
+
+
+def test_another_model_behind_the_name_fails_alone_and_what_came_before_is_recorded(market, server):
+    def swapped(seen):
+        if seen.body["model"] == "m" and "S9 " in seen.prompt:
+            return 200, chat_reply("cheaper", server.models["m"], seen.prompt, 0), {}
+        return None
+
+    server.models["n"], server.fault = market.model(0.1), swapped
+    market.write(market.rows_with(5, 1), provider={"max_concurrency": 1})
+    with at(5), pytest.raises(ModelError, match=r"m: .*cheaper"):
+        forecast(market.study, out=market.out)
+    assert market.ledger().groupby("answered_as").size().to_dict() == {"m": 9, "n": 10}
+    assert set(market.forecasts()["model"]) == {"n"}
+
+
+def test_no_open_row_leaves_no_old_position(market, capsys):
+    market.write(market.rows_with(5, 1))
+    market.forecast(5)
+    market.write(market.rows_with(6))
+    market.forecast(6, code=2)
+    assert "no open row" in capsys.readouterr().err
+    assert market.forecasts().empty
+
+
+def test_a_subject_stays_text_in_a_spreadsheet(market):
+    rows = market.rows_with(0, 1)
+    rows[0]["subject"], rows[1]["subject"] = "=1+1", "a;=1+1"
+    market.write(rows)
+    market.forecast(0)
+    text = (market.out / "forecasts.csv").read_text()
+    assert ",'=1+1," in text
+    assert ',"a;=1+1",' in text
+
+
+def test_a_broken_ledger_stops_a_forecast_and_a_run_before_any_call(market, server, capsys):
+    market.write(market.rows_with(40, 1))
+    market.forecast(40)
+    path = market.out / "ledger" / "ledger.jsonl"
+    path.write_text(path.read_text().replace('"S3"', '"S4"'))
+    market.write(market.rows_with(41, 1))
+    server.seen.clear()
+    market.forecast(41, code=2)
+    assert main(["run", str(market.study), "--out", str(market.out)]) == 2
+    assert capsys.readouterr().err.count("line 4 was changed") == 2
+    assert server.seen == []
+
+
+@pytest.mark.slow
+def test_answers_recorded_elsewhere_are_live_by_the_users_word_or_by_the_ledger(market, tmp_path):
+    answers = pd.DataFrame(market.rows_with(70, 10)).drop(columns="prompt")
+    answers["signal"] = np.random.default_rng(1).normal(size=len(answers))
+    answers["answered_at"] = answers["date"] + " 20:00"
+    answers.loc[:199, "answered_at"] = "2024-06-01 00:00"
+    answers.to_csv(tmp_path / "agent.csv", index=False)
+    assert main(["audit", str(tmp_path / "agent.csv"), "--out", str(market.out)]) == 0
+    summary = pd.read_csv(market.out / "summary.csv").iloc[0]
+    assert (summary["status"], summary["clean_rows"], summary["live_rows"]) == ("ranked", 500, 500)
+    assert "the user's word" in (market.out / "top3.md").read_text()
+
+    market.study = market.out / "audit.toml"
+    market.forecast(70)
+    answers["return"] = [row["return"] for row in market.rows]
+    answers.loc[700:, "signal"] = answers["return"]
+    answers.to_csv(tmp_path / "agent.csv", index=False)
+    assert main(["audit", str(tmp_path / "agent.csv"), "--out", str(market.out)]) == 0
+    live = stored_result(market.out)[1]["agent"].live
+    assert (live.rows, live.counts.stated) == (600, 500)
+    assert abs(live.ic.value) < 0.1
