@@ -122,6 +122,11 @@ def _best_orders(split: Sequence[_Written]) -> list[DateOrder]:
     return [order for order in fits if fits[order] == max(fits.values())]
 
 
+def shows_times(cells: Cells) -> bool:
+    """Return whether any cell of a column has a time past midnight."""
+    return _split(cells).stamps.has_times
+
+
 def order_shown_by(cells: Cells) -> DateOrder | None:
     """Return the order of day and month that a column of dates proves, if it proves one."""
     orders = _best_orders([_split(cells)])

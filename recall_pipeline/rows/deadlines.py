@@ -1,12 +1,26 @@
 """The two moments that decide whether an answer is live: its row's deadline, and when it was recorded."""
 
-import numpy as np
+from contextlib import suppress
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recall_pipeline.rows.cells import Cells, chunks_of, texts
 from recall_pipeline.rows.date_forms import UNKNOWN_ZONE
-from recall_pipeline.rows.dates import DATE_ORDER_SETTING, NO_DAY, Timestamps, order_shown_by, read_timestamps
+from recall_pipeline.rows.dates import (
+    DATE_ORDER_SETTING,
+    NO_DAY,
+    Timestamps,
+    order_shown_by,
+    read_timestamps,
+    shows_times,
+)
 from recall_pipeline.rows.labels import Roles
 from recall_pipeline.rows.table import quoted
-from recall_pipeline.rows.zones import ends_of_days_before, in_utc
+from recall_pipeline.rows.zones import ends_of_days_before, in_utc, utc_offsets
+
+_SAMPLE = 20_000
 
 
 def _read_stamps(roles: Roles, role: str) -> Timestamps:
@@ -74,6 +88,32 @@ def read_deadlines(roles: Roles, start: Timestamps, exits: np.ndarray) -> np.nda
     return np.where(np.isnat(stated), defaults, stated)
 
 
+def _iso_moments(cells: Cells, timezone: str) -> np.ndarray | None:
+    """Return the moments in UTC if the cells are timestamps or all in one ISO form with a time, and otherwise None."""
+    if pa.types.is_timestamp(cells.type):
+        stamps = cells
+    else:
+        written = texts(cells)
+        written = pc.if_else(pc.equal(written, ""), None, written)
+        if not pc.all(pc.match_substring(written, ":"), min_count=0).as_py():
+            return None
+        for kind in (pa.timestamp("ns", "UTC"), pa.timestamp("ns")):
+            with suppress(pa.ArrowInvalid):
+                stamps = written.cast(kind)
+                break
+        else:
+            return None
+    moments = stamps.cast(pa.timestamp(stamps.type.unit)).to_numpy(zero_copy_only=False).astype("M8[s]")
+    return moments if stamps.type.tz else moments - utc_offsets(moments, np.nan, timezone, latest=True)
+
+
 def read_answer_times(roles: Roles) -> np.ndarray:
     """Return when each answer was recorded, in UTC. Where that is in doubt, it is the later moment."""
-    return in_utc(_read_stamps(roles, "answered_at"), roles.layout.timezone, latest=True)
+    cells, timezone = roles.cells("answered_at"), roles.layout.timezone
+    # Each line may have its own time, and Arrow reads the usual spellings in a tenth of the time and memory.
+    if shows_times(cells[:_SAMPLE]):
+        parts = [_iso_moments(chunk, timezone) for chunk in chunks_of(cells)]
+        read = [part for part in parts if part is not None]
+        if len(read) == len(parts):
+            return np.concatenate(read)
+    return in_utc(_read_stamps(roles, "answered_at"), timezone, latest=True)

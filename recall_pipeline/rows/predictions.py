@@ -118,6 +118,8 @@ def _may_have_model_columns(columns: AnswerColumns) -> bool:
 def _lines(columns: AnswerColumns) -> pd.DataFrame:
     """Return a checked line for each model, arm and question."""
     roles, table = columns.roles, columns.roles.table
+    answer_times = read_answer_times(roles) if roles.has("answered_at") else None
+    _free_column(roles, "answered_at")
     arms = _arms(roles)
     is_forecast = np.asarray(arms != "recall")
     signals = {name: _signals(roles, name, is_forecast) for name in columns.models}
@@ -151,8 +153,8 @@ def _lines(columns: AnswerColumns) -> pd.DataFrame:
         "cutoff": _cutoffs(roles),
         "line": table.numbers,
     }
-    if roles.has("answered_at"):
-        values["answered_at"] = read_answer_times(roles)
+    if answer_times is not None:
+        values["answered_at"] = answer_times
     table.raise_problems()
     table.columns.clear()
     pa.default_memory_pool().release_unused()

@@ -132,9 +132,9 @@ def test_the_columns_reach_the_records_and_naming_them_asks_nothing_again(tmp_pa
         for number, row in enumerate(made_up_rows(170))
     ]
     results_of(hosted_study(tmp_path, server, rows, models=listed(m=CUTOFF)))
-    asked = len(server.requests)
+    asked = len(server.seen)
     results_of(hosted_study(tmp_path, server, rows, models=listed(m=CUTOFF), factors=["size"], groups="sector"))
-    assert len(server.requests) == asked
+    assert len(server.seen) == asked
     found = records_of(tmp_path, "m")
     assert found.columns[-3:].tolist() == ["size", "sector", "input_Signal"]
     assert np.array_equal(found["size"], found["row_id"].astype(int))
