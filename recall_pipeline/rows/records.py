@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -114,15 +115,28 @@ def read_frame(frame: pd.DataFrame, read_options: ReadOptions) -> Table:
     return _from_arrow(Table(place, "row"), pa.table(columns, names=[name for name, _ in named]))
 
 
+def _jsonl_schema(lines: Iterator[bytes]) -> pa.Schema:
+    """Return the first line's keys, each with the type of its first value that isn't null, as an open row's are.
+
+    Raises KeyError for a nested value.
+    """
+    first = json.loads(next(lines))
+    known = {name: value for name, value in first.items() if value is not None}
+    for line in islice(lines, BATCH_ROWS):
+        if known.keys() >= first.keys():
+            break
+        known = {name: value for name, value in json.loads(line).items() if value is not None} | known
+    return pa.schema([(name, _JSON_TYPES[type(known.get(name, ""))]) for name in first])
+
+
 def read_regular_jsonl(path: Path) -> Table | None:
     """Read JSONL whose every line is like its first, several times as fast. Returns None for any other."""
     import pyarrow.json
 
     with open_bytes(path) as file:
         try:
-            first = json.loads(file.readline(2**20))
             # Left to itself, Arrow would turn timestamps into UTC and lose the day that was written.
-            schema = pa.schema([(name, _JSON_TYPES[type(value)]) for name, value in first.items()])
+            schema = _jsonl_schema(iter(partial(file.readline, 2**20), b""))
             options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
             chunks: list[list[Cells]] = [[] for _ in schema]
             file.seek(0)

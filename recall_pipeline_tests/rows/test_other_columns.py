@@ -125,6 +125,11 @@ def test_json_keeps_its_types_where_a_column_starts_late(tmp_path, monkeypatch):
     assert carried.equals(pa.table({"code": ["1", "2", "3"], "x": [None, 1, 0.5]}))
 
 
+def test_jsonl_that_begins_with_open_rows_is_read_by_the_fast_reader(tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"return": null, "note": null}\n{"return": 0.01, "note": null}\n')
+    assert records.read_regular_jsonl(tmp_path / "rows.jsonl").column("return").to_pylist() == [None, 0.01]
+
+
 @pytest.mark.slow
 def test_the_columns_reach_the_records_and_naming_them_asks_nothing_again(tmp_path, server):
     rows = [
