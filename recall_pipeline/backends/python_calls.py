@@ -4,15 +4,18 @@ import asyncio
 import inspect
 import os
 import threading
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import wait
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from recall_pipeline.backends.hosted.dispatch import run_in_threads
+from recall_pipeline.backends.python_pending import PendingCalls
 from recall_pipeline.backends.waiting import TICK_SECONDS, Waiter
-from recall_pipeline.errors import Stopped
 
+# What a call may raise at the cost of only its own row.
+_FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 _starting = threading.Lock()
 
 
@@ -24,43 +27,63 @@ def _event_loop(process_id: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
+def call_all(function: Callable[..., Any], queue: PendingCalls, at_once: int) -> None:
+    """Make the queue's calls, and give it each result, or the exception that was raised in its place."""
+    waiter = queue.waiter
+    if inspect.iscoroutinefunction(function):
+        run_in_threads(lambda: _await_on_loop(_work_in_tasks(function, queue, at_once), waiter), 1, waiter)
+    elif at_once == 1 and not _has_running_loop():
+        # The module may have made objects that are tied to this thread, such as an SQLite connection. But a thread
+        # with a running loop, as in a notebook, would refuse the function's own `asyncio.run`.
+        _work(function, queue)
+    else:
+        run_in_threads(partial(_work, function, queue), at_once, waiter)
+    waiter.check()
+
+
+def _work(function: Callable[..., Any], queue: PendingCalls) -> None:
+    while call := queue.take():
+        started = time.monotonic()
+        try:
+            result = function(call.text, call.as_of)
+        except _FAILURES as error:
+            result = error
+        # A lambda or a decorator may hide an async function.
+        if inspect.isawaitable(result):
+            result = _await_on_loop(_outcome(result), queue.waiter)
+        queue.finish(call, result, time.monotonic() - started)
+
+
+async def _work_in_tasks(function: Callable[..., Any], queue: PendingCalls, count: int) -> None:
+    async def work() -> None:
+        while call := queue.take():
+            started = time.monotonic()
+            try:
+                result = await function(call.text, call.as_of)
+            except _FAILURES as error:
+                result = error
+            queue.finish(call, result, time.monotonic() - started)
+
+    await asyncio.gather(*(work() for _ in range(count)))
+
+
 async def _outcome(awaitable: Awaitable[Any]) -> Any:
     try:
         return await awaitable
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+    except _FAILURES as error:
         return error
 
 
-def outcome_of(call: Callable[[], Any], waiter: Waiter) -> Any:
-    """Return the call's result, after awaiting it if need be, or else the exception that it raised."""
-    try:
-        result = call()
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        return error
-    if not inspect.isawaitable(result):
-        return result
+def _await_on_loop(coroutine: Coroutine[Any, Any, Any], waiter: Waiter) -> Any:
+    """Return the coroutine's result. If the run is cancelled, so is the coroutine, after a grace period."""
     with _starting:
         loop = _event_loop(os.getpid())
-    future = asyncio.run_coroutine_threadsafe(_outcome(result), loop)
-    try:
-        while not wait([future], TICK_SECONDS).done:
-            if waiter.out_of_grace:
-                raise Stopped("Stopped. Run again to resume; the replies so far are kept.")
-        return future.result()
-    finally:
-        future.cancel()
-
-
-def run_workers(work: Callable[[], None], count: int, waiter: Waiter) -> None:
-    """Run `work` `count` times at once.
-
-    One alone runs in the caller's thread, which is where the module made any objects that are tied to a thread, such
-    as an SQLite connection. But a thread with a running loop, as in a notebook, would refuse `asyncio.run`.
-    """
-    if count == 1 and not _has_running_loop():
-        work()
-    else:
-        run_in_threads(work, count, waiter)
+    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    while not wait([future], TICK_SECONDS).done:
+        if waiter.out_of_grace:
+            future.cancel()
+            waiter.check()
+    return future.result()
 
 
 def _has_running_loop() -> bool:

@@ -94,9 +94,11 @@ def _total(plans: list[Plan]) -> str:
     cost = sum(each.quote.usd or 0 for each in plans)
     is_unpriced = not cost and any(each.quote.calls and each.quote.usd is None for each in plans)
     calls = count(sum(each.quote.calls for each in plans), "new call")
-    about = "at least" if any(map(_is_untimed, plans)) else "about"
+    time = f"about {duration(max(seconds.values(), default=0))}"
+    if any(map(_is_untimed, plans)):
+        time = "an unknown time"
     price = "" if is_unpriced else f" and {dollars(cost)}"
-    return f"{calls}, in {about} {duration(max(seconds.values(), default=0))}{price}"
+    return f"{calls}, in {time}{price}"
 
 
 def _print_race(context: AssetContext, inputs: Inputs, plans: list[Plan]) -> None:

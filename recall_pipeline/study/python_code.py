@@ -73,7 +73,7 @@ def find_code(call: str, home: Path) -> PythonCode:
     if root is None:
         return PythonCode(call, home)
     files = _files_from(module, root)
-    fingerprint = digest({name: _parse(path).fingerprint for name, path in files.items()})
+    fingerprint = digest(call, {name: _parse(path).fingerprint for name, path in files.items()})
     return PythonCode(call, home, root, files, f"code-{fingerprint[:16]}")
 
 

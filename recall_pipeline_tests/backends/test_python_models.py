@@ -176,13 +176,14 @@ def test_max_concurrency(tmp_path, kind, sleep, limits, most):
     assert max(SEEN) == most
 
 
-@pytest.mark.parametrize("call", ["agent:predict", "agent:blocking"])
+@pytest.mark.parametrize("call", ["agent:predict", "agent:blocking", "agent:wrapped"])
 def test_async_code_works_inside_a_running_loop(tmp_path, call):
     text = """
         import asyncio
         async def predict(prompt, as_of):
             SEEN.append(asyncio.get_running_loop())
             return 1
+        wrapped = lambda prompt, as_of: predict(prompt, as_of)
         def blocking(prompt, as_of):
             return asyncio.run(predict(prompt, as_of))
     """
