@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.rows.cells import Cells, chunks_of, column_key, is_text
+from recall_pipeline.rows.cells import Cells, cell_text, chunks_of, column_key, from_values, is_text
 from recall_pipeline.rows.labels import DECIMAL_SETTING, Roles
 from recall_pipeline.rows.numbers import parse_numbers, read_numbers
 from recall_pipeline.rows.subjects import unify_spellings
@@ -19,6 +19,7 @@ from recall_pipeline.rows.subjects import unify_spellings
 _CODE = r"^\s*(0\d|[-+]?\d{16,}\s*$)"
 _WHOLE_NUMBER = r"^\s*([-+]?\d+)?\s*$"
 _SAMPLE = 1_000
+_TEXT_AND_BYTES = (pa.null(), pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 @dataclass(frozen=True)
@@ -94,19 +95,31 @@ def _all_match(cells: Cells, pattern: str, expected: bool) -> bool:
     return True
 
 
+def _is_storable(kind: pa.DataType) -> bool:
+    """Return whether Arrow can filter values of this type, and write them to Parquet."""
+    if pa.types.is_dictionary(kind) or pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return _is_storable(kind.value_type)
+    return pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or kind in _TEXT_AND_BYTES
+
+
 def _typed(roles: Roles, cells: Cells) -> Cells:
-    """Return a column with the type that its file gives it. In a CSV, it holds numbers if each cell is one or blank."""
-    table = roles.table
-    if not table.separator:
-        return cells
-    marks = roles.layout.decimal or (",." if table.separator == ";" else ".,")
-    for mark in marks:
-        if parse_numbers(cells[:_SAMPLE], mark).bad.any():
-            continue
-        found = parse_numbers(cells, mark)
-        if found.bad.any() or np.isnan(found.values).all() or not _all_match(cells, _CODE, False):
-            continue
-        found.values[found.percent] /= 100
-        numbers = pa.array(found.values, from_pandas=True)
-        return numbers.cast(pa.int64()) if _all_match(cells, _WHOLE_NUMBER, True) else numbers
-    return cells
+    """Return a column with the type that its file gives it. A CSV gives none, and an unusual one becomes text."""
+    if roles.table.separator:
+        numbers = _as_numbers(roles, cells)
+        return cells if numbers is None else numbers
+    return cells if _is_storable(cells.type) else from_values([cell_text(value) for value in cells.to_pylist()])
+
+
+def _as_numbers(roles: Roles, cells: Cells) -> Cells | None:
+    """Return a CSV's column as numbers, or None unless each cell is missing or a number beyond doubt."""
+    if all(parse_numbers(cells[:_SAMPLE], mark).bad.any() for mark in ".,") or not _all_match(cells, _CODE, False):
+        return None
+    try:
+        [found] = read_numbers(roles.table, [cells], roles.layout.decimal, DECIMAL_SETTING)
+    except InputError:  # Such as 1,234, which may be about one or about a thousand.
+        return None
+    if found.bad.any() or np.isnan(found.values).all():
+        return None
+    found.values[found.percent] /= 100
+    numbers = pa.array(found.values, from_pandas=True)
+    return numbers.cast(pa.int64()) if _all_match(cells, _WHOLE_NUMBER, True) else numbers

@@ -16,7 +16,7 @@ from recall_pipeline.store import Store
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.load import Overrides, load_study
 from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import CUTOFF, hosted_study, listed, records_of, results_of
+from recall_pipeline_tests.support import CUTOFF, TINY, hosted_study, listed, records_of, results_of
 
 ANSWERS = """model,date,subject,signal,return,Size,sector,why
 a,2024-03-04,X,1,0.01,1.5,Tech,a on X
@@ -104,6 +104,7 @@ def test_a_trial_keeps_each_row_s_own_columns(tmp_path):
         (",", ["3", "", "-4"], [3, None, -4]),
         (",", ["0.5", "N/A", "2%"], [0.5, None, 0.02]),
         (";", ["0,5", "1", "1.200,25"], [0.5, 1.0, 1200.25]),
+        (";", ["1.250", "2.125", "3"], ["1.250", "2.125", "3"]),
         (",", ["0700", "9988", "5"], ["0700", "9988", "5"]),
         (",", ["12345678901234567", "1", "2"], ["12345678901234567", "1", "2"]),
         (",", ["1", "NA", "high"], ["1", "NA", "high"]),
@@ -114,6 +115,16 @@ def test_a_csv_s_numbers_are_numbers_and_its_codes_stay_text(tmp_path, separator
     table.to_csv(tmp_path / "rows.csv", sep=separator, index=False)
     found = read_row_file(tmp_path / "rows.csv", Layout()).others.carried["x"].to_pylist()
     assert [(each, type(each)) for each in found] == [(each, type(each)) for each in expected]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [([[1], [2, 3]], [[1], [2, 3]]), ([[{}], []], ["[{}]", "[]"]), (pd.Categorical([4, 5]), [4, 5])],
+)
+def test_a_column_of_an_unusual_type_stops_no_run(tmp_path, cells, expected):
+    study = load_study(write_study(tmp_path, [], models=[{"id": TINY}]), Store.at(tmp_path / "out"))
+    inputs = read_inputs(study, pd.DataFrame(made_up_rows(2)).assign(x=cells))
+    assert carried_of(tmp_path, inputs, TINY) == {"x": expected}
 
 
 def test_json_keeps_its_types_where_a_column_starts_late(tmp_path, monkeypatch):
