@@ -79,7 +79,7 @@ class Backtest:
 
     def _count(self, bets: np.ndarray) -> np.ndarray:
         """How many of these bets each moment has."""
-        return np.bincount(self._timeline.steps, bets)
+        return np.bincount(self._timeline.steps[bets], minlength=len(self._bets.wide_moments))
 
     def _in(self, period: Period) -> np.ndarray:
         return self._bet_asked & self._timeline.within(period)
@@ -141,9 +141,11 @@ class Backtest:
 
     def _by_moment(self, terms: np.ndarray, wide: np.ndarray, varies: np.ndarray) -> ScoreSeries:
         """A moment with too few bets for a cross-section counts for its share of the usual one."""
-        moments, means = self._timeline.by_moment, self._timeline.moment_means(terms)
-        sizes, is_wide = self._count(~np.isnan(terms)), self._count(wide) > 0
+        moments, known = self._timeline.by_moment, ~np.isnan(terms)
+        sizes, is_wide = self._count(known), self._count(wide) > 0
         used = sizes > 0
+        sums = np.bincount(self._timeline.steps[known], terms[known], len(sizes))
+        means = np.where(used, sums / sizes.clip(1), np.nan)
         if not used.any():
             return ScoreSeries(moments, means)
         usual = np.median(sizes[used & is_wide]) if (used & is_wide).any() else 1
