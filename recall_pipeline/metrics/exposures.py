@@ -9,7 +9,9 @@ import pandas as pd
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.metrics.past_returns import past_returns
 from recall_pipeline.rows.numbering import first_rows
-from recall_pipeline.stats.ranks import quantiles
+from recall_pipeline.stats.ranks import centred, quantiles
+
+_MOST_DEVIATIONS = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,18 @@ class Factor:
         """Centred, with an unknown value in the middle."""
         known, found = ~np.isnan(self.values), np.zeros(len(self.values), np.float32)
         found[known] = quantiles(self.values[known], self.steps[known])
+        return found
+
+    @cached_property
+    def z_scores_by_moment(self) -> np.ndarray:
+        """Winsorised, with 0 for an unknown value."""
+        known, found = ~np.isnan(self.values), np.zeros(len(self.values), np.float32)
+        steps = self.steps[known]
+        gaps = centred(self.values[known], steps)
+        deviations = np.sqrt(np.bincount(steps, gaps**2) / np.bincount(steps).clip(1))
+        found[known] = (gaps / np.where(deviations > 0, deviations, np.inf)[steps]).clip(
+            -_MOST_DEVIATIONS, _MOST_DEVIATIONS
+        )
         return found
 
 

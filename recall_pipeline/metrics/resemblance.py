@@ -12,7 +12,7 @@ from recall_pipeline.stats.estimates import Interval
 from recall_pipeline.stats.ranks import centred, unit_scale
 
 # A signal and a factor can both stay alike for much longer than an outcome does: up to this share of the period.
-_MOST_PERSISTENT = 1 / 8
+_MOST_PERSISTENT = 1 / 4
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ from recall_pipeline.stats.score_series import ScoreSeries
 _HIGHEST_DEGREE, _BETS_A_COEFFICIENT = 3, 25
 # A moment gets loadings of its own if it has this many bets for each factor, beyond one for each group.
 _BETS_A_LOADING = 5
+# A fit on earlier bets is renewed this often. Its ridge penalty is about one bet's worth, so that it can start at once.
+_REFITS, _RIDGE = 100, 0.3
 
 
 def _polynomials(factors: list[np.ndarray], bets: int) -> list[np.ndarray]:
@@ -27,7 +29,7 @@ def _polynomials(factors: list[np.ndarray], bets: int) -> list[np.ndarray]:
 
 
 def _less_pooled_fit(targets: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
-    """The residuals of each line of `targets` from one least-squares regression on the columns."""
+    """The residuals of `targets`, or of each of its lines, from one least-squares regression on the columns."""
     if not columns:
         return targets
     design = np.array(columns)
@@ -35,8 +37,22 @@ def _less_pooled_fit(targets: np.ndarray, columns: list[np.ndarray]) -> np.ndarr
     return targets - loadings.T @ design
 
 
+def _less_earlier_fit(target: np.ndarray, columns: list[np.ndarray], steps: np.ndarray) -> np.ndarray:
+    """Recursive residuals: each stretch of bets less what a regression on the earlier ones expects of it."""
+    if not columns:
+        return target
+    design, residuals = np.array(columns), target.copy()
+    squares, products = _RIDGE * np.eye(len(columns)), np.zeros(len(columns))
+    for stretch in np.array_split(np.argsort(steps, kind="stable"), min(_REFITS, len(steps))):
+        values = design[:, stretch]
+        residuals[stretch] -= np.linalg.solve(squares, products) @ values
+        squares += values @ values.T
+        products += values @ target[stretch]
+    return residuals
+
+
 def _less_fit_by_moment(targets: np.ndarray, columns: list[np.ndarray], steps: np.ndarray) -> np.ndarray:
-    """The same from a regression at each moment, by Gram-Schmidt. A moment whose columns are 0 is left as it is."""
+    """Residuals from a regression at each moment, by Gram-Schmidt. A moment whose columns are 0 is left as it is."""
     remaining = [*columns, *targets]
     for _ in columns:
         column = remaining.pop(0)
@@ -49,7 +65,9 @@ def _less_fit_by_moment(targets: np.ndarray, columns: list[np.ndarray], steps: n
 def _in_cross_sections(part: CrossSectionBets, exposures: Exposures) -> tuple[np.ndarray, int]:
     peers = part.peers(exposures.groups.numbers) if exposures.groups else part.steps
     factors = [part.ranks_of(factor) for factor in exposures.factors]
-    columns = [centred(column, peers) for column in _polynomials(factors, len(peers))]
+    # Among a few subjects, a rank leaves out much of what a factor's value says.
+    values = [factor.z_scores_by_moment[part.bets] for factor in exposures.factors]
+    columns = [centred(column, peers) for column in [*_polynomials(factors, len(peers)), *values]]
     targets = _less_pooled_fit(np.array([centred(part.signal, peers), centred(part.outcomes, peers)]), columns)
     freedom = np.bincount(part.steps, 1 - 1 / np.bincount(peers)[peers])
     is_large = (freedom >= _BETS_A_LOADING * len(factors))[part.steps]
@@ -63,7 +81,8 @@ def _alone(ranked: RankedBets, part: LoneBets, exposures: Exposures) -> tuple[np
         # A group's mean over the whole period would look ahead, so each bet is ranked within its group instead.
         part = LoneBets.of(ranked.backtest, part.bets, group_numbers(part.pools, part.peers(exposures.groups.numbers)))
     columns = _polynomials([part.ranks_of(factor) for factor in exposures.factors], len(part.bets))
-    signal, outcomes = _less_pooled_fit(np.array([part.signal, part.outcomes]), columns)
+    # Loadings from the whole period would let "minus the price" seem to foresee a random walk.
+    signal, outcomes = _less_earlier_fit(part.signal, columns, part.steps), _less_pooled_fit(part.outcomes, columns)
     return part.terms(signal, outcomes), len(columns)
 
 
