@@ -1,24 +1,14 @@
 """The tables of costs, residual ICs, probabilities and the blend, and those of each model's own analysis."""
 
-from collections.abc import Sequence
-
 from recall_pipeline.metrics.costs import Costs
 from recall_pipeline.report import analysis_notes
 from recall_pipeline.report.analysis_formatting import basis_points, return_range, taken_out
 from recall_pipeline.report.formatting import NONE, count, listed, percent, percent_range, plain_range
 from recall_pipeline.report.measure_names import word
-from recall_pipeline.report.tables import Table
+from recall_pipeline.report.tables import Table, table_of
 from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
-
-
-def _table(title: str, lines: Sequence[dict[str, str]], note: str = "") -> list[Table]:
-    """Without the columns that hold nothing, and not at all if it has no line."""
-    if not lines:
-        return []
-    names = [name for name in lines[0] if any(line[name] not in ("", NONE) for line in lines)]
-    return [Table(title, [names, *([line[name] for name in names] for line in lines)], note)]
 
 
 def _analysed(result: Result) -> list[tuple[ModelResult, Analysis]]:
@@ -58,7 +48,7 @@ def costs(result: Result) -> list[Table]:
     )
     if any(line["Long"] != NONE for line in lines):
         note += " Buy-and-hold is long on all the same rows."
-    return _table("Does it survive costs?", lines, note)
+    return table_of("Does it survive costs?", lines, note)
 
 
 def residuals(result: Result) -> list[Table]:
@@ -75,7 +65,7 @@ def residuals(result: Result) -> list[Table]:
                 }
             )
     note = f"On clean rows. The residual IC is what is left with {names} taken out of both the signal and the outcome."
-    return _table("What does it add?", lines, note)
+    return table_of("What does it add?", lines, note)
 
 
 def probabilities(result: Result) -> list[Table]:
@@ -95,7 +85,7 @@ def probabilities(result: Result) -> list[Table]:
         f'On clean rows. Lower is better. The base rate is how often the outcome was "{word(1, result)}" on the same '
         "rows, so a model with a positive difference did worse than always stating that rate."
     )
-    return _table("Can its probabilities be trusted?", lines, note)
+    return table_of("Can its probabilities be trusted?", lines, note)
 
 
 def blend(result: Result) -> list[Table]:
@@ -122,12 +112,7 @@ def blend(result: Result) -> list[Table]:
     )
     if record.residual and taken_out(record.residual):
         note += f"The blend's residual IC is {plain_range(record.residual.ic, 3)}. "
-    return _table("Would they do better together?", lines, f"{note}Today's blend holds {listed(members)}, equally.")
-
-
-def study_tables(result: Result) -> list[Table]:
-    """The tables that compare the ranked models."""
-    return [*costs(result), *residuals(result), *probabilities(result), *blend(result)]
+    return table_of("Would they do better together?", lines, f"{note}Today's blend holds {listed(members)}, equally.")
 
 
 def _years(analysis: Analysis) -> list[Table]:
@@ -135,7 +120,7 @@ def _years(analysis: Analysis) -> list[Table]:
     lines = [
         {"Year": str(year.first.year), "IC (95%)": plain_range(year.ic, 3), "Bets": f"{year.bets:,}"} for year in years
     ]
-    return _table("IC by year", lines, "On clean rows.") if len(years) > 1 else []
+    return table_of("IC by year", lines, "On clean rows.") if len(years) > 1 else []
 
 
 def _quantiles(analysis: Analysis, result: Result) -> list[Table]:
@@ -156,7 +141,7 @@ def _quantiles(analysis: Analysis, result: Result) -> list[Table]:
     note = f"A bet's quintile is its place among {among}."
     if result.has_returns:
         note += " Returns are for one holding period, before costs."
-    return _table("Outcomes by quintile of the signal", lines, note)
+    return table_of("Outcomes by quintile of the signal", lines, note)
 
 
 def _legs(analysis: Analysis) -> list[Table]:
@@ -165,7 +150,7 @@ def _legs(analysis: Analysis) -> list[Table]:
     legs = {"Long": analysis.legs.long, "Short": analysis.legs.short}
     lines = [{"Leg": name, "Adds a year (95%)": return_range(leg)} for name, leg in legs.items() if leg]
     note = "Before costs, and beyond the mean return of each cross-section." if analysis.across_subjects else ""
-    return _table("The long and the short leg", lines, note or "Before costs, and with the market's drift in them.")
+    return table_of("The long and the short leg", lines, note or "Before costs, and with the market's drift in them.")
 
 
 def _groups(analysis: Analysis) -> list[Table]:
@@ -179,7 +164,7 @@ def _groups(analysis: Analysis) -> list[Table]:
         for group in analysis.groups
     ]
     note = "A bet on a whole group adds to the return, and not to the IC within the group."
-    return _table("By group", lines, note if analysis.across_subjects and analysis.costs else "")
+    return table_of("By group", lines, note if analysis.across_subjects and analysis.costs else "")
 
 
 def _concentration(analysis: Analysis) -> list[Table]:
@@ -203,7 +188,7 @@ def _concentration(analysis: Analysis) -> list[Table]:
         "The best are picked on one half of the dates and scored on the other, both ways round. "
         f"Over all dates the best {'is' if few == 1 else 'are'} {listed(found.best, few)}."
     )
-    return _table("Do a few subjects make it all?", lines, note)
+    return table_of("Do a few subjects make it all?", lines, note)
 
 
 def _resemblances(analysis: Analysis) -> list[Table]:
@@ -214,7 +199,7 @@ def _resemblances(analysis: Analysis) -> list[Table]:
     note = ""
     if any(found.kind == "past return" for found in analysis.resemblances):
         note = "With a subject's past returns, a positive correlation is momentum and a negative one is reversal."
-    return _table("What its signal resembles", lines, note)
+    return table_of("What its signal resembles", lines, note)
 
 
 def _unranked(model: ModelResult, analysis: Analysis, result: Result) -> list[Table]:
@@ -227,7 +212,7 @@ def _unranked(model: ModelResult, analysis: Analysis, result: Result) -> list[Ta
     cells["Brier score"] = plain_range(stated.brier if stated else None, 3)
     cells["The base rate's Brier score"] = plain_range(stated.base_brier if stated else None, 3)
     lines = [{"Figure": name, "Value (95%)": text} for name, text in cells.items() if text != NONE]
-    return _table("On its clean rows", lines)
+    return table_of("On its clean rows", lines)
 
 
 def model_tables(model: ModelResult, result: Result) -> list[Table]:

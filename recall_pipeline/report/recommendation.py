@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 from recall_pipeline.ranking.board import Challenge, Leaderboard, Place
 from recall_pipeline.ranking.measures import is_above_any_honest_ic
-from recall_pipeline.report.formatting import count, listed, middle, plain_range
+from recall_pipeline.report.formatting import ROWS_WORTH_QUOTING, count, listed, middle, plain_range
 from recall_pipeline.report.measure_names import NAMES, figure, no_edge
 from recall_pipeline.report.objections import Objection, caveats, objections, on_the_blend
 from recall_pipeline.results.types import UNFINISHED, ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
 
-ROWS_WORTH_QUOTING = 30
 _MOST_REFUSALS_IN_FULL, _MOST_DOUBTS_IN_FULL = 2, 3
 # Which models each sentence is said of.
 _CHORES: list[tuple[Callable[[ModelResult], bool], str]] = [
