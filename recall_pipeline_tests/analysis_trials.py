@@ -12,10 +12,14 @@ from recall_pipeline.metrics.exposures import Exposures
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.metrics.ranked_bets import RankedBets
 from recall_pipeline.metrics.residual import residual_ic
-from recall_pipeline.results.analysis import blend_record
+from recall_pipeline.ranking.measures import scores
+from recall_pipeline.report.recommendation import next_steps, verdict
+from recall_pipeline.results.analysis import blend_record, with_analysis
+from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.ranks import centred
-from recall_pipeline.stats.timeline import ALWAYS
+from recall_pipeline.stats.timeline import ALWAYS, Period
 from recall_pipeline_tests.shapes import SHAPES, WITHOUT_SKILL, Shape, Study, random_shape, shows_edge
+from recall_pipeline_tests.simulation import Design, World
 
 STOCKS = Shape(days=250, subjects=60, fat_tails=True)
 
@@ -86,7 +90,56 @@ def no_residual_skill(shape, seed):
     }
 
 
+def result_of(world, models, cost_bps=0, columns=None, groups=None, measure="ic"):
+    """The result of a study of these simulated models, with its advice."""
+    models = [
+        replace(
+            model, backtest=Backtest(world.panel, model.backtest.signal, None, cost_bps, model.backtest.probability)
+        )
+        for model in models
+    ]
+    found = world.judge(models, measure)
+    ranks = {place.model: rank for rank, place in enumerate(found.leaderboard.places, 1)} if found.leaderboard else {}
+    lines = [
+        ModelResult(
+            model.id,
+            found.unranked.get(model.id, ["ranked"])[0],
+            model.cutoff.declared,
+            "stated",
+            "imported",
+            rank=ranks.get(model.id),
+            clean=scores(model.backtest, Period(model.cutoff.cutoff)),
+            memory=found.memory[model.id],
+        )
+        for model in sorted(models, key=lambda model: ranks.get(model.id, len(models) + 1))
+    ]
+    result = Result("", False, "", lines, has_returns=world.panel.has_returns, cost_bps=cost_bps)
+    result = with_analysis(
+        replace(result, leaderboard=found.leaderboard),
+        {model.id: model for model in models},
+        pd.Series(world.subject).map("S{}".format),
+        pd.DataFrame(columns),
+        groups,
+    )
+    return replace(result, verdict=verdict(result))
+
+
+def honest_edge(design, skill, seed):
+    """The study gives no costs and no factors."""
+    world = World(design, seed)
+    result = result_of(world, [world.model("m", 0, world.honest(skill))])
+    if not result.leaderboard or not result.leaderboard.with_an_edge:
+        return {"edge shown": False}
+    return {"edge shown": True, "refused, of those": any("Don't use" in step for step in next_steps(result))}
+
+
 TABLES = {
+    "An honest edge keeps its advice": {
+        "50 stocks": partial(honest_edge, Design(250, 50, 1, market=0.3, drift=0.1, named=False), 0.03),
+        "50 stocks with fat tails": partial(honest_edge, Design(250, 50, 1, 0.3, fat_tails=True, named=False), 0.03),
+        "One series": partial(honest_edge, Design(drift=0.1, named=False), 0.12),
+        "One series with fat tails": partial(honest_edge, Design(drift=0.1, fat_tails=True, named=False), 0.1),
+    },
     "The residual IC": {
         "A pure sector bet": partial(on_shape, sector_bet, STOCKS),
         "A copy of a factor plus noise": partial(on_shape, factor_copy, STOCKS),

@@ -1,0 +1,137 @@
+"""What the report advises, for models whose faults are known."""
+
+import datetime as dt
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import ndtr
+
+from recall_pipeline import audit
+from recall_pipeline.report import analysis_tables
+from recall_pipeline.report.recommendation import next_steps
+from recall_pipeline.stats.ranks import centred
+from recall_pipeline_tests.analysis_trials import result_of
+from recall_pipeline_tests.simulation import Design, World
+
+STOCKS = Design(dates=200, subjects=30, days_apart=1, market=0.3, named=True, forecaster_skill=0)
+
+
+def advice(result):
+    return "\n".join(next_steps(result))
+
+
+def sector_parts(world):
+    """Each row's sector, its sector's move beyond the market's, and its own move beyond its sector's."""
+    sectors = world.subject % 5
+    own = centred(world.news, world.step * 5 + sectors)
+    return sectors, centred(world.news, world.step) - own, own
+
+
+def test_costs_turn_use_into_a_refusal():
+    world = World(STOCKS, 0)
+    models = [world.model("m", 0, 0.15 * sector_parts(world)[2] + world.noise(0))]
+    free = result_of(world, models)
+    breakeven = free.models[0].analysis.costs.breakeven_bps.value
+    cheap, marginal, dear = (result_of(world, models, share * breakeven) for share in (0.3, 0.95, 1.5))
+    assert advice(free).startswith(f"Use m. No costs are charged, and its profit would end at {breakeven:.1f} bps")
+    assert advice(cheap).startswith("Use m. After costs")
+    assert marginal.verdict.endswith("but shows no profit after costs.")
+    assert dear.verdict.endswith("but loses money after costs.")
+    assert "Use m" not in advice(marginal) + advice(dear)
+    assert [each.models[0].warnings for each in (free, cheap, marginal, dear)] == [[], [], [], ["unprofitable"]]
+
+
+def test_a_sector_bet_gives_way_to_a_weaker_stock_picker():
+    world = World(STOCKS, 0)
+    sectors, between, own = sector_parts(world)
+    models = [
+        world.model("sector_only", 0, 2 * between + world.noise(0)),
+        world.model("picker", 0, 0.1 * own + world.noise(0)),
+    ]
+    assert advice(result_of(world, models)).startswith("Use sector_only.")
+    result = result_of(world, models, columns={"sector": sectors}, groups="sector")
+    use, refusal, *others = next_steps(result)
+    assert result.verdict.endswith("but shows no edge beyond sector.")
+    assert use.startswith("Use picker.")
+    assert refusal.startswith("Don't use sector_only as it is: with sector, reversal and momentum taken out")
+    assert "most resembles a bet on sector" in refusal
+    assert not any("blend" in step for step in others)
+
+
+def test_a_residual_edge_is_corrected_for_the_number_of_models():
+    world = World(replace(STOCKS, dates=60), 0)
+    own = sector_parts(world)[2]
+    factor = 0.3 * own + world.noise(0)
+    adds = world.model("adds", 0, factor + 0.1 * own + world.noise(0) / 2)
+    copies = [world.model(f"m{number}", 0, factor + world.noise(0) / 2) for number in range(5)]
+    alone, among = (result_of(world, models, 0, {"f": factor}) for models in ([adds], [adds, *copies]))
+    p_values = [next(m.analysis.residual.p for m in each.models if m.model == "adds") for each in (alone, among)]
+    assert p_values[1] / p_values[0] == pytest.approx(6)
+    refusals = next_steps(result_of(world, copies, 0, {"f": factor}))
+    assert [step[:9] for step in refusals] == ["Don't use"] * 2
+    assert "Nor use" in refusals[1]
+
+
+@pytest.mark.parametrize(("boldness", "is_used"), [(0.3, True), (3, False)])
+def test_overconfident_probabilities_are_not_recommended(boldness, is_used):
+    world = World(Design(dates=800, returns=False, named=False), 0)
+    stated = ndtr(boldness * world.honest(0.3))
+    result = result_of(world, [world.model("m", 0, 2 * stated - 1, probability=stated)])
+    assert advice(result).startswith("Use m.") == is_used
+    assert ("worse than the base rate" in result.verdict) != is_used
+    assert "Base rate's (95%)" in analysis_tables.probabilities(result)[0].lines[0]
+
+
+def test_a_confidence_that_is_no_probability_only_gets_a_remark():
+    world = World(Design(dates=800, named=False), 0)
+    direction = np.sign(world.honest(0.3))
+    result = result_of(world, [world.model("m", 0, 0.9 * direction, probability=0.5 + 0.4 * direction)])
+    assert advice(result).startswith("Use m.")
+    assert "Don't read its confidence as a probability" in advice(result)
+
+
+def test_the_market_s_sharpe_ratio_is_not_a_bull_s_own():
+    world = World(Design(dates=800, drift=0.2, named=False), 0)
+    assert "is mostly the market's" in advice(result_of(world, [world.model("m", 0, 3 + world.honest(0.2))]))
+    assert "market's" not in advice(result_of(world, [world.model("m", 0, world.honest(0.2))]))
+
+
+def test_with_no_ranking_the_verdict_says_who_remembers():
+    world = World(Design(dates=150), 0)
+    cheats = [world.model(f"cheat{n}", 148, world.honest(0), world.panel.returns * 50) for n in range(4)]
+    honest = world.model("honest", 148, world.honest(0))
+    result = result_of(world, [*cheats, honest])
+    assert result.verdict.startswith("4 of these 5 models remember outcomes, and no model can be ranked until")
+    assert next_steps(result)[0].startswith("cheat0, cheat1, cheat2 and cheat3 remember outcomes")
+    assert result_of(world, [honest]).verdict.startswith("Too few rows to tell")
+
+
+def test_a_blend_is_not_scored_on_the_dates_of_a_race():
+    world = World(STOCKS, 0)
+    raced = world.step % 2 == 0
+    finalists = [world.model(name, 0, world.noise(0)) for name in "ab"]
+    loser = replace(world.model("c", 0, np.where(raced, world.noise(0), np.nan)), eliminated="it lost")
+    alone, after_a_race = (result_of(world, models).blend for models in (finalists, [*finalists, loser]))
+    assert after_a_race.record.rows == pytest.approx(alone.record.rows / 2, rel=0.02)
+
+
+@pytest.mark.slow
+def test_an_audit_of_a_winner_that_loses_money_and_of_a_sector_bet(tmp_path):
+    world = World(STOCKS, 0)
+    sectors, between, own = sector_parts(world)
+    rows = pd.DataFrame({"date": world.timeline.dates, "subject": world.subject, "return": world.panel.returns})
+    signals = {"winner": 0.1 * own + world.noise(0), "sector_only": between + world.noise(0) / 2}
+    answers = pd.concat(rows.assign(sector=sectors, model=name, signal=signal) for name, signal in signals.items())
+    summary = audit(answers, dt.date(1999, 12, 31), tmp_path, cost_bps=15, groups="sector").set_index("model")
+    winner, sector_only = summary.loc["winner"], summary.loc["sector_only"]
+    assert "unprofitable" in winner["warnings"]
+    assert winner["sharpe"] < 0 < winner["gross_sharpe"]
+    assert 0 < winner["breakeven_bps"] < 15
+    assert (
+        sector_only["residual_ic_lo"] < 0 < winner["residual_ic_lo"] < winner["residual_ic"] < winner["residual_ic_hi"]
+    )
+    text = (tmp_path / "top3.md").read_text()
+    assert "Don't use winner as it is" in text and "Don't use sector_only as it is" in text
+    assert "Use " not in text
