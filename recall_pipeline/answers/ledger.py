@@ -117,7 +117,10 @@ class Ledger:
 
     def _read_on(self) -> None:
         """Check and take in the lines after those that are known."""
-        if not self.path.exists() and not self._size:
+        size = self.path.stat().st_size if self.path.exists() else 0
+        if size < self._size:
+            raise BrokenLedger(self.path, "it was cut short while this command ran")
+        if not size:
             return
         previous, chunk = self.seal.encode(), []
         with self.path.open("rb") as file:
