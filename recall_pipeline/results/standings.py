@@ -108,7 +108,7 @@ def judged(
         unjudged(model, status, reason),
         cutoff=found.reach.declared,
         cutoff_basis=found.cutoff_basis,
-        answered_as=answered_as if answered_as != model.id else None,
+        answered_as=None if answered_as in (model.id, model.source.call) else answered_as,
         rank=rank,
         warnings=[name for name, applies in warnings.items() if applies],
         clean=on_clean_rows,
