@@ -16,7 +16,7 @@ MODELS, DATES = 10, 2500
 _DISTINCT_REPLIES = 997
 
 
-def _fill_cache(out: Path, server: StandIn, prompts: list[str]) -> None:
+def fill_cache(out: Path, server: StandIn, prompts: list[str]) -> None:
     """As if every reply had been bought: ten tokens or so, each with its top 20."""
     for name in server.models:
         backend = open_model(name, "lab", cache=out / "cache", **server.provider())
@@ -32,7 +32,7 @@ def main(folder: Path, rows: int) -> None:
     made = made_up_rows(rows + per_date, per_date, days_apart=1)
     models = [{"id": f"m{n}", "provider": "lab", "cutoff": f"{2019 + n % 4}-12-31"} for n in range(MODELS)]
     with StandIn({model["id"]: Pretender() for model in models}) as server:
-        _fill_cache(out, server, [row["prompt"] for row in made[:rows]])
+        fill_cache(out, server, [row["prompt"] for row in made[:rows]])
 
         def run(name: str, count: int, first: Cost | None = None, **settings: object) -> Cost:
             study = write_study(folder, made[:count], models=models, providers={"lab": server.provider()}, **settings)
