@@ -27,6 +27,7 @@ def examples(language):
     return [
         pytest.param(code, shown, id=f"{page.stem}-{number}")
         for page in PAGES
+        if page.stem != "forward-test"  # Its steps take several days: see test_worked_example.py.
         for number, (code, shown) in enumerate(re.findall(pattern, page.read_text("utf-8"), re.M))
     ]
 
