@@ -16,20 +16,11 @@ from recall_pipeline.ranking.live_record import LiveCounts, live_record
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.stats.sequential import boundary, sequence_half_width
 from recall_pipeline.stats.timeline import ALWAYS
-from recall_pipeline_tests.simulation import Design, World
+from recall_pipeline_tests.simulation import Design, World, picker
 
 STOCKS = Design(dates=500, subjects=50, days_apart=1, market=0.3, drift=0.1, forecaster_skill=0)
-# Spearman's correlation among 50 normal pairs is 0.94 of Pearson's.
-SPEARMAN_TO_PEARSON = 0.94
 BACKTEST_DAYS = 250
 _NEAR = 0.9
-
-
-def picker(world, ic):
-    """Good at telling the stocks apart, whatever the market does. `ic` may have a value for each row."""
-    own = world.news - world.timeline.moment_means(world.news)[world.step]
-    skill = ic / SPEARMAN_TO_PEARSON
-    return skill * own / own.std() + world.noise(0) * np.sqrt(1 - skill**2)
 
 
 def entry_on(world, signal, live_from, live_days):

@@ -22,6 +22,8 @@ FIRST_DAY = np.datetime64("2000-01-07")
 RECALL_ROWS = 200
 # The share of a model's errors that it has in common with the other models.
 SHARED_ERROR = 0.3
+# Spearman's correlation among 50 normal pairs is 0.94 of Pearson's.
+SPEARMAN_TO_PEARSON = 0.94
 
 
 @dataclass(frozen=True)
@@ -119,3 +121,10 @@ class World:
 
     def judge(self, models, measure="ic") -> Judgement:
         return judge(models, self.forecaster, measure)
+
+
+def picker(world, ic=0.05):
+    """Good at telling the stocks apart, whatever the market does. `ic` may have a value for each row."""
+    own = world.news - world.timeline.moment_means(world.news)[world.step]
+    skill = ic / SPEARMAN_TO_PEARSON
+    return skill * own / own.std() + world.noise(0) * np.sqrt(1 - skill**2)

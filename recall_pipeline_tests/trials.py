@@ -10,12 +10,10 @@ from scipy.special import ndtr, ndtri
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.ranking.measures import scores
 from recall_pipeline.stats.timeline import ALWAYS
-from recall_pipeline_tests import event_study, shapes
-from recall_pipeline_tests.simulation import Design, World
+from recall_pipeline_tests import event_study, live_trials, shapes
+from recall_pipeline_tests.simulation import Design, World, picker
 
 RISING = Design(dates=250, subjects=50, days_apart=1, market=0.3, drift=0.1, named=False, forecaster_skill=0)
-# Spearman's correlation among 50 normal pairs is 0.94 of Pearson's.
-SPEARMAN_TO_PEARSON = 0.94
 EASIER = Design(easier_until=250, easier_by=0.4)
 HONEST_DESIGNS = {
     "Independent rows": Design(),
@@ -28,13 +26,6 @@ HONEST_DESIGNS = {
     "The same, unseen by the forecaster": replace(EASIER, forecaster_skill=0),
     "A seasonal series, whose season the models know": Design(season=1.0),
 }
-
-
-def _skilled(world, ic=0.05):
-    """Good at telling the stocks apart, whatever the market does."""
-    own = world.news - world.timeline.moment_means(world.news)[world.step]
-    skill = ic / SPEARMAN_TO_PEARSON
-    return skill * own / own.std() + world.noise(0) * np.sqrt(1 - skill**2)
 
 
 @cache
@@ -58,13 +49,13 @@ def _covered(model, ic, sharpe):
 def edge(days, seed):
     design = replace(RISING, dates=days)
     world = World(design, seed)
-    signals = {"skilled": _skilled(world), "bull": np.ones(len(world.step)), "coin": np.sign(world.noise(0))}
+    signals = {"skilled": picker(world), "bull": np.ones(len(world.step)), "coin": np.sign(world.noise(0))}
     models = [world.model(name, 0, signal) for name, signal in signals.items()]
     places = world.judge(models).leaderboard.places
     return {
         "first": places[0].model == "skilled",
         "edge shown": any(place.beats_baseline for place in places if place.model == "skilled"),
-        **_covered(models[0], *_truth(RISING, _skilled)),
+        **_covered(models[0], *_truth(RISING, picker)),
         "first by accuracy": world.judge(models, "accuracy").leaderboard.places[0].model == "skilled",
     }
 
@@ -72,7 +63,7 @@ def edge(days, seed):
 def newcomer(ic, seed):
     """An old model with an IC of 0.04 on 500 clean dates, and a newcomer with 42."""
     world = World(replace(RISING, dates=500), seed)
-    models = [world.model("old", 0, _skilled(world, 0.04)), world.model("new", 458, _skilled(world, ic))]
+    models = [world.model("old", 0, picker(world, 0.04)), world.model("new", 458, picker(world, ic))]
     first = _places(world, models)[:1]
     return {
         "old first, with its edge shown": any(place.model == "old" and place.beats_baseline for place in first),
@@ -87,8 +78,8 @@ def _places(world, models):
 
 def faded_leader(seed):
     world = World(replace(RISING, dates=500), seed)
-    old = world.model("old", 0, _skilled(world, np.where(world.step < 250, 0.15, 0.01)))
-    new = world.model("new", 250, _skilled(world, 0.06))
+    old = world.model("old", 0, picker(world, np.where(world.step < 250, 0.15, 0.01)))
+    new = world.model("new", 250, picker(world, 0.06))
     # The old model's fall usually moves its cutoff, which would decide this without any comparison.
     unmoved = replace(old, cutoff=replace(old.cutoff, cutoff=old.cutoff.declared))
     firsts = [[place.model for place in _places(world, [each, new])[:1]] for each in (old, unmoved)]
@@ -99,7 +90,7 @@ def equal_models(differ_in, seed):
     """Both find the earlier dates easier, or else half of the stocks, and one has more of those than the other."""
     world = World(replace(RISING, dates=250), seed)
     is_easy = world.step < 125 if differ_in == "cutoffs" else world.subject < 25
-    first, second = (_skilled(world, np.where(is_easy, 0.06, 0.03)) for _ in range(2))
+    first, second = (picker(world, np.where(is_easy, 0.06, 0.03)) for _ in range(2))
     if differ_in == "cutoffs":
         models = [world.model("a", 0, first), world.model("b", 125, second)]
     else:
@@ -395,6 +386,7 @@ TABLES = {
         "It remembers only how sure to be": partial(sharper_twin, True),
         "It knows every row, and admits to the early ones": knows_every_row,
     },
+    "The live record": live_trials.TRIALS,
 }
 
 

@@ -110,6 +110,34 @@ def test_changes_refresh_only_what_they_outdate(tmp_path, server, tick):
     assert tick("weekly_catch_up") == ["m", "late"]
 
 
+def test_new_open_rows_and_a_new_release_each_start_a_forecast(tmp_path, server, tick):
+    def with_open_rows(resolved):
+        rows = made_up_rows(resolved + 1)
+        hosted_study(tmp_path, server, [*rows[:-1], rows[-1] | {"target_direction": None}], **WATCHED)
+
+    def forecast(model_ids):
+        for model_id in model_ids:
+            job = standalone_defs().resolve_job_def("forecast_model")
+            assert job.execute_in_process(instance=tick.instance, partition_key=model_id).success
+        return model_ids
+
+    hosted_study(tmp_path, server, ROWS, **WATCHED)
+    assert main(["run"]) == 0
+    assert tick("new_releases") == tick("new_open_rows") == []
+    with_open_rows(260)
+    assert main(["run"]) == 0
+    assert (forecast(tick("new_open_rows")), tick("new_open_rows")) == (["m"], [])
+
+    server.models["fresh"] = Pretender()
+    assert tick("new_releases") == forecast(tick("new_open_rows")) == ["fresh"]
+    with_open_rows(261)
+    assert (forecast(tick("new_open_rows")), tick("new_open_rows")) == (["m", "fresh"], [])
+    lines = map(json.loads, (tmp_path / "out" / "ledger" / "ledger.jsonl").read_text().splitlines())
+    assert [(line["model"], line["row_id"]) for line in lines] == [
+        (model_id, row_id) for row_id in ("260", "261") for model_id in ("m", "fresh")
+    ]
+
+
 def test_partitions_follow_the_study(tmp_path, server, tick):
     for names in ("ab", "bc"):
         hosted_study(tmp_path, server, ROWS, models=listed(**dict.fromkeys(names, CUTOFF)))
@@ -150,11 +178,12 @@ def test_a_dead_discovered_id_fails_no_run_and_no_check(tmp_path, server, tick):
     )
 
 
-def test_under_the_real_daemon_a_new_model_reaches_top3(tmp_path, server):
-    hosted_study(tmp_path, server, ROWS, **WATCHED)
+def test_under_the_real_daemon_a_new_model_reaches_top3_and_forecasts(tmp_path, server):
+    hosted_study(tmp_path, server, [*ROWS[:-1], ROWS[-1] | {"target_direction": None}], **WATCHED)
     ui, settings = [BIN / "recall-pipeline", "ui", "--port", free_port()], os.environ | {"RECALL_POLL_SECONDS": "2"}
     with running(ui, tmp_path / "log", cwd=tmp_path, env=settings):
         wait_until((tmp_path / "out" / "discovered.json").exists)
         server.models[KNOWN] = Pretender()
         wait_until(lambda: f"| 1 | {KNOWN} |" in (tmp_path / "out" / "top3.md").read_text())
+        wait_until(lambda: KNOWN in (tmp_path / "out" / "forecasts.csv").read_text())
     assert statuses(tmp_path) == {KNOWN: "ranked", "m": "missing"}

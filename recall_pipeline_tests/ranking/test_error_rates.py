@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from recall_pipeline_tests import shapes
+from recall_pipeline_tests import live_trials, shapes
 from recall_pipeline_tests.trials import EASIER, HONEST_DESIGNS, TABLES
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("error rates")]
@@ -133,3 +133,12 @@ def test_a_newcomer_takes_the_lead_only_if_it_is_better():
     assert_rare(errors("Newcomers", ["A newcomer with no skill"], 30, "its edge shown", wrong=False), 0.01)
     assert_rare(errors("Newcomers", ["A newcomer with an IC of 0.12"], 30, "new first", wrong=False), 0.03)
     assert_rare(errors("Newcomers", [name for name in TABLES["Newcomers"] if "Equal" in name], 40, "better"), 0.05)
+
+
+def test_daily_looks_at_a_live_record_show_what_is_there_and_little_else():
+    table = "The live record"
+    assert_rare(errors(table, list(live_trials.NO_SKILL), 40, "edge ever shown"), 0.05)
+    assert_rare(errors(table, ["An IC of 0.05"], 40, "shown by day 120", wrong=False), 0.2)
+    assert_rare(errors(table, ["An IC of 0.05"], 40, "shown by day 250", wrong=False), 0.01)
+    assert_rare(errors(table, ["A backtest's IC of 0.08 is 0 live"], 30, "warned by day 120", wrong=False), 0.1)
+    assert_rare(errors(table, ["It holds"], 60, "warned by day 500"), 0.05)
