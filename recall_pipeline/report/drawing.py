@@ -103,7 +103,7 @@ def _within(values: Any, limits: Limits) -> list[float]:
 
 
 def _number_ticks(scale: Scale, limits: Limits, most: int) -> Ticks:
-    locator = ticker.MaxNLocator(most, steps=[1, 2, 5, 10], min_n_ticks=3)
+    locator = ticker.MaxNLocator(most, steps=[1, 2, 5, 10], min_n_ticks=most // 2)
     values = _within(np.round(locator.tick_values(*limits), 12), limits)
     if scale in ("share", "percent"):
         return {value: f"{100 * value:z,g}%" for value in values}
@@ -150,7 +150,7 @@ def _x_ticks(chart: Chart, limits: Limits, width: float) -> Ticks:
         return _date_ticks(limits, width)
     if chart.x == "category":
         return {position: "\n".join(wrapped(name, 150)) for position, name in enumerate(chart.categories)}
-    return _spaced(_number_ticks(chart.x, limits, 5), limits, width)
+    return _spaced(_number_ticks(chart.x, limits, 6), limits, width)
 
 
 def _side_by_side(chart: Chart, line: Line) -> tuple[np.ndarray, float]:
@@ -231,7 +231,7 @@ def _axes() -> Axes:
     axes = figure.add_axes((0, 0, 1, 1), frameon=False)
     axes.grid(axis="y")
     axes.set_axisbelow(True)
-    axes.tick_params(left=False, length=3, pad=2)
+    axes.tick_params(left=False, length=3, pad=3)
     axes.set_title("", y=1)  # With a fixed place, matplotlib doesn't measure every label to find one.
     return axes
 
@@ -242,14 +242,14 @@ def _lay_out(axes: Axes, chart: Chart, width: int, height: int, legend_height: f
     most = 4 if height < 130 else 6
     is_logarithmic = _is_logarithmic(chart)
     y_ticks = _log_ticks(y_limits, most) if is_logarithmic else _number_ticks(chart.y, y_limits, most)
-    left = max(map(text_width, y_ticks.values()), default=0) + 8
+    left = max(map(text_width, y_ticks.values()), default=0) + 9
     if chart.y_label:
         left += LINE_HEIGHT + 4
     plot_width = width - left - (6 if chart.x == "category" else 20)
     x_ticks = _x_ticks(chart, x_limits, plot_width)
     widest = max(map(text_width, x_ticks.values()), default=0)
     is_upright = chart.x == "category" and widest + 2 > plot_width / len(x_ticks)
-    below = legend_height + 8 + (widest if is_upright else LINE_HEIGHT)
+    below = legend_height + 9 + (widest if is_upright else LINE_HEIGHT)
     if chart.x_label:
         below += LINE_HEIGHT + 2
     total = math.ceil(8 + height + below)

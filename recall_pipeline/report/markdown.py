@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from recall_pipeline.report import notes, outdated, tables
+from recall_pipeline.report import live_tables, notes, outdated, tables
 from recall_pipeline.results.types import Result
 from recall_pipeline.text import printable
 
@@ -31,6 +31,14 @@ def _sections(found: Iterable[tables.Table]) -> list[str]:
     return [part for each in found for part in (f"## {each.title}", table(each.lines), escape(each.note)) if part]
 
 
+def _live_record(result: Result) -> list[str]:
+    parts = _sections([*live_tables.record_table(result), *live_tables.counts_table(result)])
+    remarks = live_tables.live_notes(result)
+    if remarks and not parts:
+        parts.append("## The live record")
+    return [*parts, bullets(remarks)] if remarks else parts
+
+
 def top3_markdown(result: Result, curve: str | None = None) -> str:
     """`curve` is the address of the equity curve's picture."""
     parts = ["# Trial, not a result" if result.trial else "# Top 3", escape(result.verdict)]
@@ -44,6 +52,7 @@ def top3_markdown(result: Result, curve: str | None = None) -> str:
     if curve:
         parts.append(f"![Each model's backtest, with its cutoff marked]({curve})")
     parts += _sections([*tables.leaderboard(result, 3), *tables.others(result, 3), *tables.provisional(result)])
+    parts += _live_record(result)
     parts += _sections([*tables.backtests(result), *tables.memory(result)])
     found = notes.shared_findings(result)
     if found:

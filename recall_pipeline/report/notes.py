@@ -17,6 +17,7 @@ from recall_pipeline.report.measure_names import NAMES, word
 from recall_pipeline.report.tables import has_enough_clean_rows, has_enough_recall, inflation_facts, naive_order
 from recall_pipeline.report.warnings import WARNINGS
 from recall_pipeline.results.types import Assessment, ModelResult, Result
+from recall_pipeline.study.models import LIVE_ONLY
 
 OUTDATED = "This report is outdated: the study, its rows or recall-pipeline have changed since. Run it again."
 
@@ -52,6 +53,11 @@ def rule(result: Result) -> str:
         "Two models are compared on the rows that are clean for both and that both answered, by a paired test that is "
         "corrected likewise. The winner stands above the loser, and without a winner they are tied.",
     ]
+    if any(model.live and model.live.rows for model in result.models):
+        sentences.append(
+            "Live rows are clean whatever the cutoff. Since they are looked at daily, an edge must stand without "
+            "them, or pass a test that allows for those looks."
+        )
     return " ".join(sentences)
 
 
@@ -133,9 +139,10 @@ def _clean_accuracy(model: ModelResult) -> str:
 
 def memory_facts(model: ModelResult) -> list[list[str]]:
     assert model.memory
+    cutoff = "live" if model.cutoff_basis == LIVE_ONLY else model.cutoff
     is_quoted = model.rank or (model.all_rows and model.all_rows.rows >= ROWS_WORTH_QUOTING)
     return [
-        ["Declared cutoff", f"{model.cutoff} ({model.cutoff_basis})"],
+        ["Declared cutoff", f"{cutoff} ({model.cutoff_basis})"],
         ["Accuracy on clean rows", _clean_accuracy(model)],
         ["Accuracy on all rows", percent(model.all_rows_acc) if is_quoted or not model.all_rows else TOO_FEW],
         *inflation_facts(model),

@@ -26,7 +26,7 @@ class Question(NamedTuple):
 def _of_leaders(result: Result, charts_of: Callable[[Analysis], list[Chart]]) -> list[dict[str, Chart]]:
     leaders = result.ranked[:_LEADERS]
     row = {model.model: chart for model in leaders if model.analysis for chart in charts_of(model.analysis)}
-    return [dict(zip(row, on_one_scale(list(row.values())), strict=True))] if row else []
+    return [on_one_scale(row)] if row else []
 
 
 def _steadiness_cells(analysis: Analysis) -> dict[str, str]:
@@ -47,9 +47,7 @@ def _steadiness(result: Result) -> list[Table]:
         cells = _steadiness_cells(model.analysis) if model.analysis else {}
         if any(text != NONE for text in cells.values()):
             lines.append({"Model": model.model, **cells})
-    return table_of(
-        "Is it steady?", lines, "The IC on clean rows, with 95% intervals. Each model's section has every year."
-    )
+    return table_of("Is it steady?", lines, "The IC on clean rows, with 95% intervals.")
 
 
 def questions(result: Result) -> list[Question]:

@@ -20,6 +20,7 @@ from recall_pipeline.report.formatting import (
 )
 from recall_pipeline.report.measure_names import NAMES, figure, figure_range
 from recall_pipeline.results.types import ModelResult, Result
+from recall_pipeline.study.models import LIVE_ONLY
 
 
 class Table(NamedTuple):
@@ -51,7 +52,16 @@ def has_enough_clean_rows(model: ModelResult) -> bool:
 
 
 def _ranks(board: Leaderboard, models: list[str]) -> str:
-    return ", ".join(str(rank) for rank, place in enumerate(board.places, 1) if place.model in models)
+    """With three or more ranks in a row given as a range."""
+    runs: list[list[int]] = []
+    for rank, place in enumerate(board.places, 1):
+        if place.model not in models:
+            continue
+        if runs and runs[-1][-1] == rank - 1:
+            runs[-1].append(rank)
+        else:
+            runs.append([rank])
+    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
 
 
 def _ties(board: Leaderboard, place: Place) -> str:
@@ -249,6 +259,12 @@ def _recall(memory: Memory) -> str:
     return plain_range(rate.correlation) if has_enough_recall(rate, memory) else TOO_FEW
 
 
+def _cutoff(model: ModelResult, memory: Memory) -> str:
+    if model.cutoff_basis == LIVE_ONLY:
+        return "live"
+    return str(memory.cutoff) if memory.cutoff == model.cutoff else f"{memory.cutoff} (moved)"
+
+
 def memory(result: Result) -> list[Table]:
     lines = []
     for model in naive_order(result):
@@ -258,7 +274,7 @@ def memory(result: Result) -> list[Table]:
             {
                 "Model": model.model,
                 "Verdict": found.verdict,
-                "Cutoff": str(found.cutoff) if found.cutoff == model.cutoff else f"{found.cutoff} (moved)",
+                "Cutoff": _cutoff(model, found),
                 "Memory ends": str(found.end.date) if found.end else "",
                 "Recall (95%)": _recall(found),
                 "IC before → after": _fall(inflation.ic if inflation else None, 3),

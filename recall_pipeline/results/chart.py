@@ -51,11 +51,15 @@ class Chart:
     y_range: list[float] = field(default_factory=list)
 
 
-def on_one_scale(charts: list[Chart]) -> list[Chart]:
+def _y_span(lines: list[Line]) -> list[float]:
+    ys = [y for line in lines for y in (*line.ys, *line.lows, *line.highs)]
+    return [min(ys), max(ys)] if ys else []
+
+
+def on_one_scale(charts: dict[str, Chart]) -> dict[str, Chart]:
     """The same charts, with y axes that span the values of them all."""
-    ys = [y for chart in charts for line in chart.lines for y in (*line.ys, *line.lows, *line.highs)]
-    span = [min(ys), max(ys)]
-    return [replace(chart, y_range=span) for chart in charts]
+    span = _y_span([line for chart in charts.values() for line in chart.lines])
+    return {name: replace(chart, y_range=span) for name, chart in charts.items()}
 
 
 def small_multiples(chart: Chart) -> list[Chart]:
@@ -63,7 +67,7 @@ def small_multiples(chart: Chart) -> list[Chart]:
     xs = [x for line in chart.lines for x in line.xs]
     shared = [replace(line, label="") for line in chart.lines if line.colour == GREY]
     colours = {line.label: line.colour for line in chart.lines if line.colour != GREY}
-    frame = replace(on_one_scale([chart])[0], caption="", x_range=[min(xs), max(xs)])
+    frame = replace(chart, caption="", x_range=[min(xs), max(xs)], y_range=_y_span(chart.lines))
     return [
         replace(
             frame,

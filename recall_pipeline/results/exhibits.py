@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,14 @@ import pandas as pd
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.mia.audit_result import Audit
 from recall_pipeline.ranking.ranking_entry import RankingEntry
-from recall_pipeline.results.chart import GREY, Chart, Line
-from recall_pipeline.results.types import Result
+from recall_pipeline.results.chart import GREY, Chart, Line, on_one_scale
+from recall_pipeline.results.live_charts import live_ic_chart
+from recall_pipeline.results.types import Assessment, Result
 from recall_pipeline.stats.timeline import ALWAYS
 from recall_pipeline.study.study import Study
 
 ROWS_SHOWN, CHARACTERS_SHOWN, SUBJECTS_SHOWN = 5, 1500, 12
-_MOST_POINTS, _MOST_PERIODS, _ROWS_PER_PERIOD = 400, 8, 30
+_MOST_POINTS, _MOST_PERIODS, _FEWEST_ROWS = 400, 8, 30
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Exhibits:
     equity: Chart | None = None
     details: dict[str, Details] = field(default_factory=dict)
     about: About | None = None
+    live_equity: Chart | None = None
+    live_ics: dict[str, Chart] = field(default_factory=dict)
 
 
 def _curve(backtest: Backtest, label: str, colour: int, dashed: bool = False) -> list[Line]:
@@ -77,6 +80,15 @@ def _is_drawn(cutoff: dt.date, days: np.ndarray) -> bool:
     return bool(days.min() <= np.datetime64(cutoff) <= days.max())
 
 
+def _curves_chart(backtest: Backtest, lines: list[Line], caption: str) -> Chart:
+    """A chart of lines from `_curve`, for the rows and the costs of this backtest."""
+    if not backtest.panel.has_returns:
+        caption += " Each date adds its share of right answers, less its share of wrong ones."
+        return Chart("Right answers less wrong ones, over time", caption, "date", "number", lines, level=0)
+    costs = f", after costs of {backtest.cost_bps:g} bps" if backtest.cost_bps else ""
+    return Chart(f"Growth of 1, trading each signal{costs}", caption, "date", "growth", lines, level=1)
+
+
 def equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
     lines: list[Line] = []
     cutoffs: list[tuple[int, dt.date]] = []
@@ -85,7 +97,7 @@ def equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
         if model.masked and model.mask and not model.mask.leaks:
             own += _curve(model.masked, model.id, colour, dashed=True)
         lines += own
-        if own:
+        if own and not model.live_only:
             cutoffs.append((colour, model.cutoff.cutoff))
     if not lines:
         return None
@@ -94,24 +106,35 @@ def equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
         caption = "Each upright line is a cutoff. Memory shows as a climb that stops there."
     else:
         caption = "No model's cutoff lies within these dates."
+    if any(model.live_only for model in models):
+        caption += " A model that is judged on live rows alone has no cutoff, and is drawn on all that it answered."
     if any(line.dashed for line in lines):
         caption += " Dashed curves are the same models on masked prompts."
-    if not backtest.panel.has_returns:
-        caption += " Each date adds its share of right answers, less its share of wrong ones."
-        return Chart("Right answers less wrong ones, over time", caption, "date", "number", lines, cutoffs, level=0)
-    costs = f", after costs of {backtest.cost_bps:g} bps" if backtest.cost_bps else ""
-    return Chart(f"Growth of 1, trading each signal{costs}", caption, "date", "growth", lines, cutoffs, level=1)
+    return replace(_curves_chart(backtest, lines, caption), cutoffs=cutoffs)
+
+
+def _live_equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
+    lines: list[Line] = []
+    for model in models:
+        if model.live is not None and model.live.sum() >= _FEWEST_ROWS:
+            lines += _curve(model.backtest.restricted_to(model.live), model.id, colour=len(lines))
+    return _curves_chart(models[0].backtest, lines, "On live rows alone.") if lines else None
+
+
+def _live_ic_charts(result: Result, entries: Mapping[str, RankingEntry]) -> dict[str, Chart]:
+    found = {line.model: live_ic_chart(entries[line.model], line.live) for line in result.scored if line.live}
+    return on_one_scale({model: replace(chart, title="Live IC") for model, chart in found.items() if chart})
 
 
 def _hit_rates(label: str, colour: int, days: np.ndarray, hits: np.ndarray, cutoff: dt.date) -> list[Line]:
     """The hit rate in periods of about equally many rows, none of which spans the cutoff or splits a date."""
     xs, ys = [], []
     for side in (days <= np.datetime64(cutoff), days > np.datetime64(cutoff)):
-        if side.sum() >= _ROWS_PER_PERIOD:
-            numbers, count = days[side].view(int), min(side.sum() // _ROWS_PER_PERIOD, _MOST_PERIODS)
+        if side.sum() >= _FEWEST_ROWS:
+            numbers, count = days[side].view(int), min(side.sum() // _FEWEST_ROWS, _MOST_PERIODS)
             period = np.searchsorted(np.quantile(numbers, np.arange(1, count) / count), numbers)
             sizes = np.bincount(period)
-            shown = sizes >= _ROWS_PER_PERIOD / 2  # A busy date can leave the next period almost empty.
+            shown = sizes >= _FEWEST_ROWS / 2  # A busy date can leave the next period almost empty.
             xs += (np.bincount(period, numbers)[shown] / sizes[shown]).tolist()
             ys += (np.bincount(period, hits[side])[shown] / sizes[shown]).tolist()
     return [Line(label, xs, ys, colour)] if len(xs) > 1 else []
@@ -122,7 +145,7 @@ def _shortened(text: str) -> str:
     return text if len(text) <= CHARACTERS_SHOWN else f"{text[:half]} […] {text[-half:]}"
 
 
-def _hit_rate_chart(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date) -> Chart | None:
+def _hit_rate_chart(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date, is_live_only: bool) -> Chart | None:
     days, truth, lines = rows["date"].to_numpy("datetime64[D]"), rows["target_direction"].to_numpy(), []
     for colour, (label, column) in enumerate((("forecasts", "direction"), ("recall", "recalled"))):
         said = records[column].to_numpy(float)
@@ -133,12 +156,13 @@ def _hit_rate_chart(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date) 
     calls = "answers of yes or no" if rows["yes_no"].any() else "calls of up or down"
     caption = f"Among its {calls}."
     days = days[~np.isnat(days)]
-    if _is_drawn(cutoff, days):
+    cutoffs = [(GREY, cutoff)] if _is_drawn(cutoff, days) and not is_live_only else []
+    if cutoffs:
         caption += " Memory shows as a fall at the cutoff, which is the upright line."
-    if 0 < np.count_nonzero(days > np.datetime64(cutoff)) < _ROWS_PER_PERIOD:
+    if cutoffs and 0 < np.count_nonzero(days > np.datetime64(cutoff)) < _FEWEST_ROWS:
         caption += " The rows after it are too few to draw."
     span = [float(days.min().view(int)), float(days.max().view(int))]
-    return Chart("Share called right, over time", caption, "date", "share", lines, [(GREY, cutoff)], x_range=span)
+    return Chart("Share called right, over time", caption, "date", "share", lines, cutoffs, x_range=span)
 
 
 def _roc_chart(audit: Audit) -> Chart:
@@ -154,16 +178,17 @@ def _roc_chart(audit: Audit) -> Chart:
     )
 
 
-def details(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date, audit: Audit | None) -> Details:
+def details(rows: pd.DataFrame, records: pd.DataFrame, assessment: Assessment) -> Details:
+    cutoff, audit = assessment.reach.cutoff, assessment.audit
     days, truth = rows["date"].to_numpy("datetime64[D]"), rows["target_direction"].to_numpy()
-    hit_rates = _hit_rate_chart(rows, records, cutoff)
+    hit_rates = _hit_rate_chart(rows, records, cutoff, bool(assessment.live_only))
     charts = [hit_rates] if hit_rates else []
     if not audit:
         return Details(charts, [])
     p, exposed, lines = records["p_memorized"].to_numpy(float), days <= np.datetime64(cutoff), []
     for colour, (label, side) in enumerate((("after the cutoff", ~exposed), ("before it", exposed))):
         counts, edges = np.histogram(p[side & ~np.isnan(p)], 20, (0, 1))
-        if counts.sum() >= _ROWS_PER_PERIOD:
+        if counts.sum() >= _FEWEST_ROWS:
             shares = counts / counts.sum()
             lines.append(Line(label, edges.repeat(2)[1:-1].tolist(), shares.repeat(2).tolist(), colour))
     caption = "Rows to the right, with a higher p_memorized, look more familiar. Two heaps can be memory, or drift."
@@ -207,4 +232,11 @@ def _about(study: Study, rows: pd.DataFrame) -> About:
 def gather_exhibits(
     study: Study, rows: pd.DataFrame, result: Result, entries: Mapping[str, RankingEntry], details: dict[str, Details]
 ) -> Exhibits:
-    return Exhibits(equity_chart([entries[line.model] for line in result.scored]), details, _about(study, rows))
+    models = [entries[line.model] for line in result.scored]
+    return Exhibits(
+        equity=equity_chart(models),
+        details=details,
+        about=_about(study, rows),
+        live_equity=_live_equity_chart(models),
+        live_ics=_live_ic_charts(result, entries),
+    )

@@ -15,7 +15,8 @@ from pypdf import PdfReader
 
 from recall_pipeline import audit
 from recall_pipeline.report import drawing, notes
-from recall_pipeline_tests.support import CHROMIUM_FLAGS, program, stored_result
+from recall_pipeline_tests.forward_support import Market
+from recall_pipeline_tests.support import CHROMIUM_FLAGS, listed, program, results_of, stored_result
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("page")]
 
@@ -187,3 +188,21 @@ def test_yes_and_no_are_not_called_up_and_down(tmp_path):
     assert "Reliability of its probabilities" in page and "answers of yes or no" in page
     words = r"\b(?:up(?! to)|down|direction|position|traded)\b"
     assert re.findall(words, page + (tmp_path / "top3.md").read_text(), re.IGNORECASE) == []
+
+
+def test_the_live_record_and_the_whole_seal_are_shown(tmp_path, server, request):
+    market = Market(tmp_path, server, days=24)
+    server.models = {"steady": market.model(0.3), "agent": market.model(0.2, seed=2)}
+    models = listed(steady="2023-12-31", agent="live")
+    market.write(market.rows_with(8, open_days=16), models=models)
+    market.forecast(8, "--model", "steady", "--model", "agent")
+    market.write(market.rows_with(24))
+    result, _ = results_of(market.study)
+    page = opened(request.getfixturevalue("browser"), market.out, width=390)
+    assert result.ledger.seal in page.inner_text("#live")
+    assert result.ledger.seal in squeezed(printed(page))
+    assert result.ledger.seal in (market.out / "top3.md").read_text()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert sorted(page.locator("#live .compared .name").all_inner_texts()) == ["agent", "steady"]
+    assert {"agent", "steady"} <= set(page.locator("#live .narrow text").all_text_contents())
+    assert {line[0]: line[2] for line in table_under(market.out, "Who remembers")}["agent"] == "live"

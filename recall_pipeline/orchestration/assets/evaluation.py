@@ -24,7 +24,7 @@ from recall_pipeline.store import digest, write_json, write_parquet
 
 CHECKS = {
     "no_memory": "Fails if the model remembers outcomes, and warns if it shows a sign that leaves a doubt.",
-    "answers_readable": "Fails if under 80% of its replies can be read, or they cite the web.",
+    "answers_readable": "Fails if under 80% of its replies can be read.",
     "calibrator_trusted": "Fails if a model that remembers has a calibrator that may not discount.",
 }
 
@@ -112,7 +112,7 @@ def model_evaluation(
     forecast = forecast_for(rows, control_forecast)
     assessment, records = assess(rows, panel, model_answers.table(), truths, metadata, fitted, effective, forecast)
     records["planted"] = rows["row_id"].isin(planted_model.value(Planting).row_ids)
-    exhibits = details(rows, records, effective.cutoff, assessment.audit)
+    exhibits = details(rows, records, assessment)
     coefficients = calibrator if isinstance(calibrator, Coefficients) else None
     guard = calibrated.Calibrated(
         metadata.source,
