@@ -57,8 +57,8 @@ def scale_question(scale: Scale, yes_no: bool) -> str:
 
 def scale_instruction(scale: Scale, yes_no: bool) -> str:
     """Return the instruction for a model that writes its reply. It is in the keys of stored replies."""
-    value = "a signed percentage" if scale == RETURN else f"{written(scale[0])} to {written(scale[1])}"
-    return f"{scale_question(scale, yes_no)} Reply with this line only:\n{scale_label(scale)}: <{value}>"
+    # With a form to fill in, such as "Rating: <1 to 5>", small models send the form back as it is.
+    return f'{scale_question(scale, yes_no)} Reply with "{scale_label(scale)}:" and the number, and nothing else.'
 
 
 def signal_on(scale: Scale, value: float) -> float | None:

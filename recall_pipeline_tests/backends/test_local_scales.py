@@ -29,9 +29,9 @@ def instruct(tmp_path_factory):
 
 @pytest.mark.parametrize("scale", [(1, 5), (1, 10), (0, 100), (1, 100), (-1, 1), (0, 1), (0.5, 4.5), "return"])
 def test_the_numbers_offered_lie_evenly_around_the_middle(scale):
-    signals = sorted(signal_on(scale, value) for value in offered(scale).values())
+    signals = sorted({signal_on(scale, value) for value in offered(scale).values()})
     assert signals == pytest.approx([-signal for signal in reversed(signals)])
-    assert 3 <= len(signals) <= 12
+    assert len(signals) >= 3
 
 
 def test_a_base_model_s_rating_is_the_mean_over_its_probabilities(tmp_path):

@@ -100,6 +100,7 @@ RETURNS = {
     '{"expected_return": -0.4}': -0.4,
     "Return: 2% (down)": None,
     "Return: up -2%": None,
+    "Return: 20%\nSign: Negative": None,
     "Return: - 2%": -2,
     "Return: (2%)": None,
     "Return - 2%": None,
@@ -212,7 +213,7 @@ def test_what_is_in_stored_keys_and_hashes_stays_as_it_is():
     sources = [source_of(table, **scale) for scale in ({}, {"scale": [1, 5]}, {"scale": "return"})]
     assert (
         digest([each.for_rows(False, yes_no).wording() for each in sources for yes_no in (False, True)])[:16]
-        == "aed4f05fbfb4ec0d"
+        == "a693baecc3ead753"
     )
 
 

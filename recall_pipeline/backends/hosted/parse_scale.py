@@ -203,6 +203,8 @@ def _percentage(match: re.Match[str]) -> float | None:
     rest_of_line = match.string[match.end() :].partition("\n")[0]
     if not is_signed and value and re.search(rf"\b(?:{_DOWN}|sell|bearish)\b", f"{match[0]} {rest_of_line[:40]}"):
         return None
+    if not is_signed and re.search(rf"\b(?:sign|direction): ?(?:-|{_DOWN})", match.string):
+        return None
     return value
 
 

@@ -27,7 +27,7 @@ from recall_pipeline.backends.local.cache_format import (
 from recall_pipeline.backends.progress import Progress
 from recall_pipeline.backends.protocol import TOO_LONG, Abilities, Ask, Backend, Form, Prediction, Quote, Tokens
 from recall_pipeline.backends.waiting import Waiter
-from recall_pipeline.study.scales import Scale, scale_label, scale_question
+from recall_pipeline.study.scales import Scale, scale_label
 from recall_pipeline.study.sources import Source
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class LocalModel(Backend):
 
     def _rating_request(self, scale: Scale, in_chat: bool) -> ScoringRequest:
         """Return the request that asks for a number on the scale. A base model gets the question as plain text."""
-        question = scale_question(scale, self._source.yes_no)
+        question = ratings.request_for(scale, self._source.yes_no)
         label = f"{scale_label(scale)}:"
         words = tuple(ratings.offered(scale))
         if in_chat:

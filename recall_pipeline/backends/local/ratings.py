@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 
 from recall_pipeline.backends.protocol import Prediction
-from recall_pipeline.study.scales import RETURN, Scale, signal_on, written
+from recall_pipeline.study.scales import RETURN, Scale, scale_question, signal_on, written
 
-_RETURNS_IN_PERCENT = (-10, -5, -2, -1, 0, 1, 2, 5, 10)
+_LARGEST_PERCENT = 10
 _MOST_STEPS = 10
 # A narrower scale, such as 0 to 1, is one of scores between whole numbers.
 _FEWEST_WHOLE_STEPS = 2
@@ -16,14 +16,24 @@ _FEWEST_WHOLE_STEPS = 2
 
 @cache
 def offered(scale: Scale) -> dict[str, float]:
-    """Return the numbers whose probabilities are read, by how they are written. They lie evenly around the middle."""
+    """Return the numbers whose probabilities are read, by how they are written."""
     if scale == RETURN:
-        points = {f"{value:+}%" if value else "0%": float(value) for value in _RETURNS_IN_PERCENT}
+        # With no % after them, so that 1.5% counts as 1. A gain may be written with its sign or without.
+        percents = range(-_LARGEST_PERCENT, _LARGEST_PERCENT + 1)
+        points = {f"{value:{sign}}": float(value) for value in percents for sign in "+-"}
     else:
         points = {written(value): value for value in _ratings(*scale)}
     # The two ends come first, since the choice of a precision compares the odds of the first two words.
     lowest, *between, highest = points
     return {word: points[word] for word in (highest, lowest, *between)}
+
+
+def request_for(scale: Scale, yes_no: bool) -> str:
+    """Return the text that asks for one of the `offered` numbers. It is in the keys of stored results."""
+    question = scale_question(scale, yes_no)
+    if scale == RETURN:
+        return f"{question} Use a whole number from -{_LARGEST_PERCENT} to {_LARGEST_PERCENT}."
+    return question
 
 
 def _ratings(low: float, high: float) -> list[float]:
