@@ -11,7 +11,7 @@ from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.locations import out_path, study_path
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.orchestration.graph import AssetContext
-from recall_pipeline.orchestration.quotes import Plan, plan_models, require_within_budgets
+from recall_pipeline.orchestration.quotes import Plan, plan_models, plan_open_rows, require_within_budgets
 from recall_pipeline.orchestration.racing import entrants
 from recall_pipeline.orchestration.running import chosen_models, context_with_budget
 from recall_pipeline.ranking.comparison import detectable_ic
@@ -21,6 +21,7 @@ from recall_pipeline.report.terminal import table
 from recall_pipeline.rows.advice import FEW_DATES
 from recall_pipeline.rows.inputs import Inputs, checked_inputs
 from recall_pipeline.rows.sampling import date_keys
+from recall_pipeline.study.entries import LIVE
 from recall_pipeline.study.load import Overrides
 from recall_pipeline.study.settings import Race
 from recall_pipeline.study.study import Study
@@ -33,15 +34,19 @@ def main(options: Namespace) -> int:
     ) as context:
         study = context.study
         model_ids = chosen_models(context, options.model)
-        inputs = checked_inputs(study)
-        print(
-            printable(f"{study.path} is valid: {count(len(inputs.rows), 'row')}, {count(len(study.models), 'model')}.")
-        )
+        inputs = checked_inputs(study, needs_outcomes=False)
+        rows = count(len(inputs.open_rows), "open row") if inputs.rows.empty else count(len(inputs.rows), "row")
+        print(printable(f"{study.path} is valid: {rows}, {count(len(study.models), 'model')}."))
         for line in inputs.advice:
             print(printable(f"Note: {line}"))
-        plans = plan_models(context, inputs, model_ids)
-        _print_plans(study, Panel.of(inputs.rows), plans)
-        _print_race(context, inputs, plans)
+        if inputs.rows.empty:
+            print("No row has an outcome yet, so `run` has nothing to score.")
+            plans = plan_open_rows(context, inputs.open_rows, model_ids)
+            _print_plans(study, None, plans, "A forecast")
+        else:
+            plans = plan_models(context, inputs, model_ids)
+            _print_plans(study, Panel.of(inputs.rows), plans, "The race" if study.settings.race else "A run")
+            _print_race(context, inputs, plans)
         require_within_budgets(context, plans)
     return 1 if any(each.error for each in plans) else 0
 
@@ -51,10 +56,12 @@ def _is_untimed(plan: Plan) -> bool:
     return kind_of(plan.source).runs_code and plan.quote.calls > 0 and not plan.quote.seconds
 
 
-def _line(panel: Panel, plan: Plan) -> list[str]:
+def _line(panel: Panel | None, plan: Plan) -> list[str]:
     """Return one model's cells in the table."""
     clean = ["", ""]
-    if plan.model and plan.model.cutoff != dt.date.max:
+    if plan.model and plan.model.live_only:
+        clean = [LIVE, ""]
+    elif panel is not None and plan.model and plan.model.cutoff != dt.date.max:
         clean = [str(plan.model.cutoff), str(panel.timeline.clean(plan.model.cutoff).sum())]
     if plan.abilities is None:
         return [plan.source.id, *clean, "failed", "", "", "", "", ""]
@@ -68,7 +75,7 @@ def _line(panel: Panel, plan: Plan) -> list[str]:
     return [plan.source.id, *clean, plan.abilities.evidence, answers, *work]
 
 
-def _remarks(study: Study, panel: Panel, plan: Plan) -> list[str]:
+def _remarks(study: Study, panel: Panel | None, plan: Plan) -> list[str]:
     """Return what is said about one model below the table."""
     model, abilities = plan.model, plan.abilities
     remarks = [str(plan.error or ""), plan.note]
@@ -76,7 +83,9 @@ def _remarks(study: Study, panel: Panel, plan: Plan) -> list[str]:
         if abilities.answered_as not in (None, plan.source.name):
             remarks.append(f"answered as {abilities.answered_as}")
         remarks.append(abilities.detail)
-    if model and abilities:
+    if model and model.live_only:
+        remarks.append("it is ranked only on answers that were recorded before their outcomes, as by `forecast`")
+    elif panel is not None and model and abilities:
         shortfall = minimums(study, panel, model.cutoff, abilities.evidence).shortfall(panel.timeline, model.cutoff)
         dates = panel.timeline.count_dates(panel.timeline.clean(model.cutoff))
         if shortfall:
@@ -127,7 +136,7 @@ def _print_race(context: AssetContext, inputs: Inputs, plans: list[Plan]) -> Non
         )
 
 
-def _print_plans(study: Study, panel: Panel, plans: list[Plan]) -> None:
+def _print_plans(study: Study, panel: Panel | None, plans: list[Plan], asker: str) -> None:
     header = ["Model", "Cutoff", "Clean rows", "Evidence", "Answers", "Calls", "Tokens", "Cost", "Time"]
     print(f"\n{table([header, *(_line(panel, each) for each in plans)])}\n")
     for each in plans:
@@ -135,6 +144,6 @@ def _print_plans(study: Study, panel: Panel, plans: list[Plan]) -> None:
             print(printable(f"{each.source.id}: {'; '.join(remarks)}"))
     hosted = [each for each in plans if kind_of(each.source).is_remote]
     unpriced = [each.source.id for each in hosted if each.quote.calls and each.quote.usd is None]
-    print(f"{'The race' if study.settings.race else 'A run'} would make {_total(plans)}.")
+    print(f"{asker} would make {_total(plans)}.")
     if unpriced:
         print(printable(f"No price is known for {listed(unpriced)}. The study can give one."))

@@ -6,10 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import pandas as pd
+
 from recall_pipeline.answers import imported
 from recall_pipeline.answers.metadata import Planting
 from recall_pipeline.answers.questioning import StudyQuestions
-from recall_pipeline.answers.selection import with_corpora
+from recall_pipeline.answers.runner import BackendRunner
+from recall_pipeline.answers.selection import fitted_to, with_corpora
 from recall_pipeline.backends.hosted.budget import require_budgets
 from recall_pipeline.backends.protocol import Abilities, Quote
 from recall_pipeline.backends.registry import kind_of
@@ -26,6 +29,7 @@ from recall_pipeline.orchestration.graph import AssetContext
 from recall_pipeline.orchestration.racing import RaceResult, entrants
 from recall_pipeline.ranking.race import LEADERS
 from recall_pipeline.rows.inputs import Inputs, corpus
+from recall_pipeline.rows.questions import as_questions
 from recall_pipeline.rows.questions import questions as all_questions
 from recall_pipeline.study.models import Model
 from recall_pipeline.study.sources import Source
@@ -35,7 +39,7 @@ _PROBES_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Plan:
-    """What a run would ask of one model. `model` is None for a reference that isn't ranked.
+    """What a run would ask of one model. `model` is None where it isn't ranked, as for a reference.
 
     `share` is that of the dates which a race can afford.
     """
@@ -86,7 +90,8 @@ def _fill_in(
         if plan.model is None:
             return _plan_reference(context, plan, questions)
         if kind_of(plan.source).is_imported:
-            model = imported.with_stated_cutoff(plan.model, inputs.cutoffs.get(plan.model.id))
+            stated = inputs.cutoffs.get(plan.model.id)
+            model = imported.with_stated_cutoff(plan.model, stated, plan.model.id in inputs.live_only)
             return replace(plan, model=model, abilities=imported.ABILITIES, quote=Quote(usd=0))
         return _plan_model(context.for_model(plan.model.id), questions, race)
     except ModelError as error:
@@ -139,6 +144,24 @@ def plan_models(
             return [remote[each.source.id].result() if each.source.id in remote else fill_in(each) for each in plans]
         finally:
             ended.set()  # Or Ctrl-C would wait for the probes.
+
+
+def plan_open_rows(context: AssetContext, open_rows: pd.DataFrame, model_ids: Sequence[str]) -> list[Plan]:
+    """Return what a forecast would ask of each of these models, in a study where no row has an outcome yet."""
+    require_working_calls(context, model_ids)
+    questions = as_questions("forecast", open_rows[open_rows["prompt"] != ""], tokens=False)
+    plans = []
+    for model in (context.study.models[model_id] for model_id in model_ids):
+        if model.planted or kind_of(model.source).is_imported:
+            continue
+        source = fitted_to(model.source, open_rows.assign(target_direction=1))
+        try:
+            backend = context.backend(source, urgent=True)
+            quote = backend.quote(BackendRunner(backend).asks(questions))
+            plans.append(Plan(source, None, backend.abilities(), quote, backend.notice()))
+        except ModelError as error:
+            plans.append(Plan(source, error=error))
+    return plans
 
 
 def require_within_budgets(context: AssetContext, plans: Sequence[Plan]) -> None:

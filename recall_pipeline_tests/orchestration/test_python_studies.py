@@ -1,9 +1,12 @@
 """Whole studies of Python models."""
 
+import datetime as dt
 import json
 import shutil
 
+import pandas as pd
 import pytest
+import time_machine
 import tomli_w
 
 from recall_pipeline import Guard, InputError
@@ -14,6 +17,7 @@ from recall_pipeline_tests.studies import made_up_rows, write_study
 from recall_pipeline_tests.support import CUTOFF, files_holding, listed, loaded, records_of, results_of
 
 pytestmark = pytest.mark.slow
+TOMORROW = str(dt.date.today() + dt.timedelta(days=1))
 AGENT = {"id": "agent", "provider": "python", "call": "agent:predict", "cutoff": CUTOFF}
 # It fails on one row while a file is there. Its key is put together, so that no source file holds it.
 FLAKY = """
@@ -160,3 +164,18 @@ def test_nothing_in_an_output_folder_gets_code_imported(study, monkeypatch, caps
     # The mark does appear once the user names that study.
     assert main(["check", str(out / "theirs.toml"), "--out", str(out)]) == 0
     assert mark.exists()
+
+
+def test_a_live_agent_is_checked_forecast_and_scored_with_one_call_a_row(tmp_path, capsys):
+    rows = made_up_rows(4, per_date=4)
+    today = [{"prompt": row["prompt"], "subject": row["subject"], "date": TOMORROW, "return": None} for row in rows]
+    study = write_study(tmp_path, today, models=[AGENT | {"cutoff": "live"}], recall={"max_rows": 0})
+    (tmp_path / "agent.py").write_text(FLAKY)
+    assert main(["check", str(study), "--out", str(tmp_path / "out")]) == 0
+    assert "A forecast would make 4 new calls" in capsys.readouterr().out
+    assert (main(["forecast", str(study), "--out", str(tmp_path / "out")]), new_calls(tmp_path)) == (0, 4)
+    resolved = [row | {"return": number / 100 - 0.015} for number, row in enumerate(today)]
+    write_study(tmp_path, resolved, models=[AGENT | {"cutoff": "live"}], recall={"max_rows": 0})
+    with time_machine.travel(dt.datetime.now(dt.UTC) + dt.timedelta(days=5)):
+        assert (run(study), new_calls(tmp_path)) == (0, 0)
+    assert pd.read_csv(tmp_path / "out" / "summary.csv")["live_rows"].tolist() == [4]
