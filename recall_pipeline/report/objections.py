@@ -7,6 +7,7 @@ from recall_pipeline.metrics.reliability import Reliability
 from recall_pipeline.report import analysis_notes
 from recall_pipeline.report.analysis_formatting import basis_points, taken_out
 from recall_pipeline.report.formatting import listed, middle, percent, plain_range
+from recall_pipeline.report.live_advice import below_backtest, has_lost_its_edge
 from recall_pipeline.results.analysis_types import Analysis, Residual
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.estimates import ALPHA
@@ -51,6 +52,12 @@ def _to_exposures(residual: Residual | None) -> Objection | None:
     return Objection(f"shows no edge beyond {listed(residual.columns)}", f"{reason}.")
 
 
+def _with_resemblance(objection: Objection | None, analysis: Analysis) -> Objection | None:
+    if objection is None or not analysis_notes.closest(analysis):
+        return objection
+    return objection._replace(reason=f"{objection.reason} {analysis_notes.resemblance(analysis)}")
+
+
 def _scores_worse(found: Reliability, result: Result) -> bool:
     """In a market, a weak edge gains less than the base rate does from being known afterwards. So there the gap
     must be clear."""
@@ -74,14 +81,17 @@ def _is_about_timing(analysis: Analysis, result: Result) -> bool:
 
 
 def objections(model: ModelResult, result: Result) -> list[Objection]:
-    """What its edge fails: the study's costs, its factors and groups, or the base rate."""
+    """What its edge fails: its live record, the study's costs, its factors and groups, or the base rate."""
+    found: list[Objection | None] = []
+    if has_lost_its_edge(model):
+        found.append(Objection("has not kept that edge live", below_backtest(model) or ""))
     analysis = model.analysis
-    if analysis is None or _is_about_timing(analysis, result):
-        return []
-    to_exposures = _to_exposures(analysis.residual)
-    if to_exposures and analysis_notes.closest(analysis):
-        to_exposures = to_exposures._replace(reason=f"{to_exposures.reason} {analysis_notes.resemblance(analysis)}")
-    found = [_to_costs(analysis.costs, result.cost_bps), to_exposures, _to_probabilities(analysis.reliability, result)]
+    if analysis and not _is_about_timing(analysis, result):
+        found += [
+            _to_costs(analysis.costs, result.cost_bps),
+            _with_resemblance(_to_exposures(analysis.residual), analysis),
+            _to_probabilities(analysis.reliability, result),
+        ]
     return [each for each in found if each]
 
 
@@ -124,8 +134,11 @@ def on_the_blend(result: Result) -> list[str]:
     if record.ic.lo <= 0 or record.gain.lo <= 0:
         return []
     members = [member.model for member in blend.members]
+    lines = [model for model in result.ranked if model.model in members]
+    if any(map(has_lost_its_edge, lines)):
+        return []
     # Blending can save costs, but it can't make a copy of a factor worth holding.
-    residuals = [model.analysis.residual for model in result.ranked if model.model in members and model.analysis]
+    residuals = [model.analysis.residual for model in lines if model.analysis]
     if _to_costs(record.costs, result.cost_bps) or any(map(_to_exposures, [record.residual, *residuals])):
         return []
     return [

@@ -1,10 +1,12 @@
 """The result in one sentence, and what to do about it."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from recall_pipeline.ranking.board import Challenge, Leaderboard, Place
 from recall_pipeline.ranking.measures import is_above_any_honest_ic
 from recall_pipeline.report.formatting import count, listed, plain_range
+from recall_pipeline.report.live_advice import live_steps
 from recall_pipeline.report.measure_names import NAMES, figure, no_edge
 from recall_pipeline.report.memory_advice import doubts, memory_found
 from recall_pipeline.report.objections import Objection, caveats, objections, on_the_blend
@@ -12,14 +14,24 @@ from recall_pipeline.results.types import UNFINISHED, ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
 
 _MOST_REFUSALS_IN_FULL = 2
+
+
+def _is_live_only(model: ModelResult) -> bool:
+    return bool(model.assessment and model.assessment.live_only)
+
+
 # Which models each sentence is said of.
 _CHORES: list[tuple[Callable[[ModelResult], bool], str]] = [
     (lambda model: model.status in UNFINISHED, "Finish {}: the ranking may change."),
     (
-        lambda model: "untested" in model.warnings and model.status != "eliminated",
+        lambda model: "untested" in model.warnings and model.status != "eliminated" and not _is_live_only(model),
         "Memory is untested for {}, so trust only the clean rows there.",
     ),
-    (lambda model: model.status == "waiting", "Add later rows to rank {}."),
+    (lambda model: model.status == "waiting" and not _is_live_only(model), "Add later rows to rank {}."),
+    (
+        lambda model: model.status == "waiting" and _is_live_only(model),
+        "Run `forecast` each day to rank {}: only live answers count there.",
+    ),
     (
         lambda model: "parse-unreliable" in model.warnings,
         "Read the replies of {} in records.parquet, and adjust the instruction.",
@@ -37,10 +49,11 @@ def verdict(result: Result) -> str:
 
 
 def _without_ranking(result: Result) -> str:
-    found, is_waiting = memory_found(result), any(model.status == "waiting" for model in result.models)
-    if is_waiting:
+    found, waiting = memory_found(result), [model for model in result.models if model.status == "waiting"]
+    if waiting:
+        until = "it has more live rows" if all(map(_is_live_only, waiting)) else "there are more rows after its cutoff"
         opening = f"{found}, and" if found else "Too few rows to tell:"
-        return f"{opening} no model can be ranked until there are more rows after its cutoff"
+        return f"{opening} no model can be ranked until {until}"
     return f"{found}, and no model can be ranked" if found else "No model can be ranked"
 
 
@@ -152,19 +165,27 @@ def _refusals(models: list[str], result: Result) -> list[str]:
     return steps
 
 
-def _among_edges(board: Leaderboard, result: Result) -> list[str]:
-    """Which of the models with an edge to use, and why not those that stand above it."""
-    with_an_edge = [place for place in board.with_an_edge if place.model not in _implausible(result)]
-    refused = [place.model for place in with_an_edge if _objections_to(place.model, result)]
-    best = next((place for place in with_an_edge if place.model not in refused), None)
-    if best is None:
-        return _refusals(refused, result)
-    above = [place.model for place in with_an_edge[: with_an_edge.index(best)]]
-    return [_use(best, board, result, refused), *_refusals(above, result)]
+class _Edges(NamedTuple):
+    """Among the models with an edge: the best that is worth using, those that aren't, and which of them stand above
+    the best."""
+
+    best: Place | None
+    refused: list[str]
+    passed_over: list[str]
+
+
+def _sort_edges(result: Result) -> _Edges:
+    places = result.leaderboard.with_an_edge if result.leaderboard else []
+    places = [place for place in places if place.model not in _implausible(result)]
+    refused = [place.model for place in places if _objections_to(place.model, result)]
+    best = next((place for place in places if place.model not in refused), None)
+    return _Edges(best, refused, refused[: places.index(best)] if best else refused)
 
 
 def _choice(board: Leaderboard, result: Result) -> list[str]:
-    steps = _among_edges(board, result)
+    edges = _sort_edges(result)
+    steps = [_use(edges.best, board, result, edges.refused)] if edges.best else []
+    steps += _refusals(edges.passed_over, result)
     if not any(place.beats_baseline for place in board.places):
         steps.append(f"Use none of these models yet: none shows an edge in {NAMES[board.measure].plain} on clean rows.")
         if board.detectable_edge is not None:
@@ -206,6 +227,7 @@ def next_steps(result: Result) -> list[str]:
     steps += _leaks(result)
     if result.leaderboard:
         steps += _choice(result.leaderboard, result)
+    steps += live_steps(result, _sort_edges(result).passed_over[:_MOST_REFUSALS_IN_FULL])
     for kind in ("remembers", "suspect"):
         steps += doubts(kind, result)
     for applies, sentence in _CHORES:
