@@ -39,10 +39,12 @@ def _residual(ranked: RankedBets, exposures: Exposures) -> Residual | None:
     return Residual(ic, min(2 * series.estimate.p_positive, 1.0), exposures.named, exposures.has_past_returns)
 
 
-def analyse(clean: CleanSignal, exposures: Exposures, subject_names: list[str]) -> Analysis | None:
-    """None if the model has only a handful of clean bets. `subject_names` has each subject's name by its number."""
+def analyse(
+    clean: CleanSignal, exposures: Exposures, subject_names: list[str], fewest: int = FEWEST_BETS
+) -> Analysis | None:
+    """None if the model has under `fewest` clean bets. `subject_names` has each subject's name by its number."""
     ranked = RankedBets(*clean)
-    if ranked.scored.sum() < FEWEST_BETS:
+    if ranked.scored.sum() < fewest:
         return None
     trading = costs(*clean)
     profits = attribution.Profits(ranked) if trading else None
@@ -137,7 +139,9 @@ def with_analysis(
     signals = {model: clean_signal(entry) for model, entry in entries.items()}
     panel = next(iter(signals.values())).backtest.panel
     exposures, names = Exposures.of(panel, columns, groups), _subject_names(panel, subjects)
-    found = {model: analyse(clean, exposures, names) for model, clean in signals.items()}
+    # A model that is ranked on a handful of bets must pass the same tests before it is recommended.
+    fewest = {line.model: 1 if line.rank else FEWEST_BETS for line in result.models}
+    found = {model: analyse(clean, exposures, names, fewest[model]) for model, clean in signals.items()}
     analyses = _corrected({model: analysis for model, analysis in found.items() if analysis}, result)
     return replace(
         result,

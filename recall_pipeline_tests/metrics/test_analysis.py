@@ -29,7 +29,7 @@ FIRST_DAY = np.datetime64("2020-01-01")
 def analysis_of(panel, signal, period=ALWAYS, cost_bps=0, columns=None, groups=None, probability=None):
     backtest = Backtest(panel, signal, np.ones(len(panel), bool), cost_bps, probability)
     names = [str(number) for number in range(panel.subjects.max() + 1)]
-    return analyse(CleanSignal(backtest, period), Exposures.of(panel, pd.DataFrame(columns), groups), names)
+    return analyse(CleanSignal(backtest, period), Exposures.of(panel, pd.DataFrame(columns), groups), names, fewest=1)
 
 
 def panel_of(subjects, entries, held, returns):
@@ -252,7 +252,7 @@ def test_no_figure_depends_on_an_exposed_answer(shape):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_any_rows_give_figures_that_can_be_stored(seed):
-    study = Study(replace(random_shape(seed), days=(8, 40, 90)[seed % 3]), seed)
+    study = Study(replace(random_shape(seed), days=(3, 40, 90)[seed % 3]), seed)
     rows, blank = study.rows, study.random.random((3, len(study.bar))) < 0.15
     if seed % 4 == 0:
         rows = rows.assign(**{name: rows[name].mask(blank[0]) for name in ("date", "entry_time", "return")})
