@@ -48,6 +48,8 @@ def label(model: ModelResult) -> str:
 
 def has_enough_clean_rows(model: ModelResult) -> bool:
     """Whether its figures on clean rows are shown. A ranked model's are, since the study set that minimum itself."""
+    if model.status == "waiting":  # It may have many rows, all on a few dates.
+        return False
     return bool(model.rank) or (model.clean is not None and model.clean.rows >= ROWS_WORTH_QUOTING)
 
 
@@ -210,7 +212,10 @@ def backtests(result: Result) -> list[Table]:
         }
         given = [(rows, scores) for rows, scores in kinds.items() if scores]
         for number, (rows, scores) in enumerate(given):
-            is_quoted = bool(model.rank) or scores.rows >= ROWS_WORTH_QUOTING
+            if rows == "clean":
+                is_quoted = has_enough_clean_rows(model)
+            else:
+                is_quoted = bool(model.rank) or scores.rows >= ROWS_WORTH_QUOTING
             lines.append(_traded("" if number else model.model, rows, scores, is_quoted))
     note = "In the order of a naive backtest on all rows."
     if any(model.masked for model in result.models):
@@ -291,7 +296,7 @@ def memory(result: Result) -> list[Table]:
             "period, if any."
         )
     if any(model.memory and model.memory.inflation and not _inflation(model) for model in result.scored):
-        notes.append(f"No inflation is given with under {ROWS_WORTH_QUOTING} rows on one side of the cutoff.")
+        notes.append("No inflation is given with too few rows on one side of the cutoff.")
     return table_of("Who remembers", lines, " ".join(notes))
 
 

@@ -118,7 +118,10 @@ def _live_equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
     for model in models:
         if model.live is not None and model.live.sum() >= _FEWEST_ROWS:
             lines += _curve(model.backtest.restricted_to(model.live), model.id, colour=len(lines))
-    return _curves_chart(models[0].backtest, lines, "On live rows alone.") if lines else None
+    if not lines:
+        return None
+    chart = _curves_chart(models[0].backtest, lines, "Each curve starts at the model's first live row.")
+    return replace(chart, title=f"{chart.title}, on live rows alone")
 
 
 def _live_ic_charts(result: Result, entries: Mapping[str, RankingEntry]) -> dict[str, Chart]:
