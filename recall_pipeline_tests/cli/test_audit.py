@@ -103,3 +103,16 @@ def test_events_of_one_subject_and_day_stay_apart_and_are_shared_by_models(tmp_p
     assert inputs.imported.merge(inputs.rows)[["model", "return", "signal"]].to_numpy().tolist() == list(
         map(list, events)
     )
+
+
+@pytest.mark.slow
+def test_the_options_for_live_answers_and_exposures_reach_the_study(tmp_path):
+    answers = pd.DataFrame(made_up_rows(300, per_date=5)).drop(columns="prompt")
+    answers = answers.assign(signal=np.arange(300) % 7 - 3, beta=np.arange(300) % 4, sector=answers["subject"] < "S2")
+    answers.assign(answered_at=answers["date"] + " 09:00").to_csv(tmp_path / "a.csv", index=False)
+    options = ["--cutoff", "Live", "--factor", "beta", "--groups", "sector", "--timezone", "asia/tokyo"]
+    assert main(["audit", str(tmp_path / "a.csv"), "--out", str(tmp_path / "out"), *options]) == 0
+    study = loaded(tmp_path / "out" / "audit.toml")
+    assert (study.settings.factors, study.settings.groups, study.models["a"].live_only) == (["beta"], "sector", True)
+    stored = pd.read_parquet(tmp_path / "out" / "inputs" / "imported_answers.parquet")
+    assert stored["answered_at"][0] == pd.Timestamp("2018-01-05 00:00")
