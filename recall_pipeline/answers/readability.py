@@ -75,6 +75,11 @@ def parse_rate(forecasts: Backtest) -> float | None:
     return float((~np.isnan(forecasts.signal[forecasts.asked])).mean()) if forecasts.asked.any() else None
 
 
+def coverage(forecasts: Backtest) -> float | None:
+    """Return the share of the rows asked that have a position, or None if none was asked."""
+    return float((np.abs(forecasts.signal[forecasts.asked]) > 0).mean()) if forecasts.asked.any() else None
+
+
 def is_unreadable(forecasts: Backtest) -> bool:
     rate = parse_rate(forecasts)
     return rate is not None and rate < MIN_PARSE_RATE

@@ -7,7 +7,7 @@ import pandas as pd
 
 from recall_pipeline.answers.arms import Arm
 from recall_pipeline.answers.metadata import AnswerMetadata
-from recall_pipeline.answers.readability import is_unreadable, parse_rate, why_barred, why_live_only
+from recall_pipeline.answers.readability import coverage, is_unreadable, parse_rate, why_barred, why_live_only
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.memory.findings import FORECASTER, EffectiveCutoff
 from recall_pipeline.memory.inflation import ModelSignal
@@ -121,7 +121,7 @@ def assess(
     mask = check_mask(model, masked, cutoff.cutoff, _choices(answers, truths), p_masked) if masked else None
     signs = find_signs(model, cutoff, found.link if found else "none", masked, Backtest(panel, forecast))
 
-    given, count = signal[~np.isnan(signal)], len(asked.rows)
+    given = signal[~np.isnan(signal)]
     is_imported = kind_of(who.source).is_imported
     barred = why_barred(model, is_imported)
     if is_imported and not len(given) and masked is None:
@@ -137,7 +137,7 @@ def assess(
         mask=mask,
         barred=barred,
         parse_rate=parse_rate(model),
-        coverage=np.count_nonzero(given) / count if count else None,
+        coverage=coverage(model),
         constant=float(given[0]) if len(given) > 1 and not np.ptp(given) else None,
         only_answer=int(said[0]) if len(said) == 1 and len(given) > 1 else None,
         recalled_subjects=rows["subject"].iloc[cutoff.recalled_rows].tolist(),

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from recall_pipeline.answers.readability import coverage, parse_rate
 from recall_pipeline.backends.registry import provider_label
 from recall_pipeline.metrics.accuracy import accuracy
 from recall_pipeline.metrics.backtest import Backtest
@@ -77,6 +78,11 @@ def unjudged(model: Model, status: str, reason: str | None = None) -> ModelResul
     return ModelResult(model.id, status, cutoff, model.cutoff_basis, provider_label(model.source), reason)
 
 
+def _counting_live_answers(found: Assessment, forecasts: Backtest) -> Assessment:
+    """A model that waits for clean rows may have been asked for no forecast but its live ones."""
+    return replace(found, parse_rate=parse_rate(forecasts), coverage=coverage(forecasts))
+
+
 def judged(
     model: Model,
     found: Assessment,
@@ -123,7 +129,7 @@ def judged(
         clean_to=clean_days.max().item() if len(clean_days) else None,
         all_rows_acc=float(right[backtest.asked].mean()) if backtest.asked.any() else None,
         memory=memory,
-        assessment=found,
+        assessment=found if entry.live is None else _counting_live_answers(found, backtest),
         live=live,
     )
     if p_memorized is None:

@@ -47,7 +47,7 @@ def test_the_leaders_and_the_waiting_are_asked_and_a_run_buys_none_of_it_again(m
     result, found = results_of(market.study)
     assert len(market.asked()) == len(market.asked("d")) == 8 * SUBJECTS
     assert (found["a"].live.rows, found["a"].clean_rows, found["d"].live) == (80, 680, None)
-    assert (found["new"].status, found["new"].clean_rows) == ("ranked", 80)
+    assert (found["new"].status, found["new"].clean_rows, found["new"].assessment.coverage) == ("ranked", 80, 1)
     assert result.ledger.seal == seal
     assert all(seal in (market.out / name).read_text() for name in ("top3.md", "report.html"))
     summary = pd.read_csv(market.out / "summary.csv", index_col="model")
