@@ -81,6 +81,14 @@ def after_a_backtest(live_ic, live_days, seed):
     return {f"warned by day {last}": day <= last for last in (60, live_days)}
 
 
+def falls_on(live_day, seed):
+    """An IC of 0.1 ends on this day of 300 live ones. On the first, it is what a leak past the cutoff would do."""
+    world = World(replace(STOCKS, dates=BACKTEST_DAYS + 300, named=False), seed)
+    model = world.model("m", 0, picker(world, np.where(world.step < BACKTEST_DAYS + live_day, 0.1, 0)))
+    as_live = model.with_live(world.step >= BACKTEST_DAYS)
+    return {"suspect": bool(as_live.signs), "suspect if its answers weren't live": bool(model.signs)}
+
+
 NO_SKILL = {
     "No skill": STOCKS,
     "No skill, fat tails": replace(STOCKS, fat_tails=True),
@@ -91,4 +99,6 @@ TRIALS = {
     "An IC of 0.05": edge,
     "A backtest's IC of 0.08 is 0 live": partial(after_a_backtest, 0, 120),
     "It holds": partial(after_a_backtest, 0.08, 500),
+    "An honest edge fades after 120 live days": partial(falls_on, 120),
+    "A leak ends as the live record begins": partial(falls_on, 0),
 }

@@ -1,6 +1,7 @@
 """The cutoff that a model is ranked by, from the tests that can date its memory."""
 
 import datetime as dt
+from dataclasses import replace
 
 import numpy as np
 
@@ -41,9 +42,11 @@ def find_cutoff(
         evidence.append(knows_all)
 
     cutoff, signs = latest_end(declared, evidence), [each for each in evidence if each.is_sign]
-    is_untested = released and released > cutoff and _is_untested(timeline, recalled, recall, declared, released)
-    untested_until = released if is_untested else None
+    if released and not _is_untested(timeline, recalled, recall, declared, released):
+        released = None
+    untested_until = released if released and released > cutoff else None
     cutoff = untested_until or cutoff
+    rests_on_a_step = fall.end is not None and not knows_all and latest_end(declared, recall.evidence) == declared
     return EffectiveCutoff(
         declared=declared,
         cutoff=cutoff,
@@ -56,4 +59,24 @@ def find_cutoff(
         # The calibrator takes only these rows as seen, so that the margin isn't labelled as memorised.
         seen_until=max([declared, *(each.end.lo for each in signs if each.end)]),
         untested_until=untested_until,
+        step=fall.end if rests_on_a_step else None,
+        without_step=(released or declared) if rests_on_a_step else None,
+    )
+
+
+def with_live_answers(cutoff: EffectiveCutoff, model: Backtest, live: np.ndarray) -> EffectiveCutoff:
+    """Take back a step that lies clearly among the model's live answers: an edge that they had was no memory."""
+    timeline = model.panel.timeline
+    first = timeline.dates[live].min()
+    if cutoff.step is None or cutoff.without_step is None or cutoff.step.lo <= first.item():
+        return cutoff
+    before_step = model.asked & (timeline.dates >= first) & (timeline.dates <= np.datetime64(cutoff.step.date))
+    if live[before_step].mean() < thresholds.MOSTLY_LIVE:
+        return cutoff
+    return replace(
+        cutoff,
+        cutoff=cutoff.without_step,
+        signs=[sign for sign in cutoff.signs if sign != "late-fall"],
+        falls_at=None,
+        untested_until=cutoff.without_step if cutoff.without_step > cutoff.declared else None,
     )

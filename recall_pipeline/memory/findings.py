@@ -28,6 +28,7 @@ class EffectiveCutoff:
     `end` is where its recall ends, and `falls_at` is where its edge falls after the declared cutoff. The rows up to
     `seen_until` are taken as ones that it may have seen. Those from there to the cutoff are a margin of safety.
     `untested_until` is its release, if the rows before that are not clean because its recall of them wasn't tested.
+    Where a step down in its edge alone moved the cutoff, that is `step`, and `without_step` is the cutoff before it.
     """
 
     declared: dt.date
@@ -40,6 +41,8 @@ class EffectiveCutoff:
     falls_at: DateRange | None = None
     seen_until: dt.date | None = None
     untested_until: dt.date | None = None
+    step: DateRange | None = None
+    without_step: dt.date | None = None
 
 
 @dataclass(frozen=True)

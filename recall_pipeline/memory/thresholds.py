@@ -41,6 +41,8 @@ ONE_SIDED = 0.9
 
 # The answers that each side of a cutoff needs for inflation to be measured, and that a check of a mask needs.
 FEWEST_ROWS_A_SIDE, FEWEST_MASKED_ROWS = 10, 20
+# A fall is taken to lie among live answers if this share of the answers before it, since the first live one, are live.
+MOSTLY_LIVE = 0.9
 # A control that agrees with a model this often is the same model under another date.
 COPY_AGREEMENT = 0.95
 # Text drifts with time, so a masked prompt may look a little familiar with no memory at all.

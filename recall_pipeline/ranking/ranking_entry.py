@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from recall_pipeline.memory.cutoff import with_live_answers
 from recall_pipeline.memory.findings import EffectiveCutoff, Mask
 from recall_pipeline.memory.inflation import ModelSignal
 from recall_pipeline.metrics.backtest import Backtest
@@ -44,6 +45,14 @@ class RankingEntry(ModelSignal):
     minimums: Minimums = field(default_factory=Minimums)
     live: np.ndarray | None = None
     live_only: str | None = None
+
+    def with_live(self, live: np.ndarray) -> "RankingEntry":
+        """The same model, which answered these rows before their deadlines."""
+        if not live.any():
+            return self
+        cutoff = with_live_answers(self.cutoff, self.backtest, live)
+        taken_back = set(self.cutoff.signs) - set(cutoff.signs)
+        return replace(self, live=live, cutoff=cutoff, signs=[sign for sign in self.signs if sign not in taken_back])
 
     @property
     def as_ranked(self) -> "RankingEntry":

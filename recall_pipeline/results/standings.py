@@ -54,8 +54,7 @@ def ranking_entry(
     def backtest(signal: str, asked: str, probability: np.ndarray | None = None) -> Backtest:
         return Backtest(panel, records[signal].to_numpy(float), records[asked].to_numpy(bool), cost_bps, probability)
 
-    has_live_rows = "live" in records and records["live"].any()
-    return RankingEntry(
+    entry = RankingEntry(
         id=model.id,
         backtest=backtest("signal", "asked", records["probability"].to_numpy(float)),
         directions=records["direction"].to_numpy(np.float32),
@@ -66,11 +65,11 @@ def ranking_entry(
         mask=found.mask,
         planted=model.planted,
         barred=found.barred,
-        live=records["live"].to_numpy(bool) if has_live_rows else None,
         live_only=found.live_only,
         eliminated=_how_eliminated(found.race),
         minimums=minimums,
     )
+    return entry.with_live(records["live"].to_numpy(bool)) if "live" in records else entry
 
 
 def unjudged(model: Model, status: str, reason: str | None = None) -> ModelResult:

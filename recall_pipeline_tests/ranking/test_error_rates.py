@@ -142,3 +142,9 @@ def test_daily_looks_at_a_live_record_show_what_is_there_and_little_else():
     assert_rare(errors(table, ["An IC of 0.05"], 40, "shown by day 250", wrong=False), 0.01)
     assert_rare(errors(table, ["A backtest's IC of 0.08 is 0 live"], 30, "warned by day 120", wrong=False), 0.1)
     assert_rare(errors(table, ["It holds"], 60, "warned by day 500"), 0.05)
+
+
+def test_a_fall_among_live_answers_is_no_sign_of_memory():
+    table = "The live record"
+    assert_rare(errors(table, ["An honest edge fades after 120 live days"], 15, "suspect"), 0.02)
+    assert_rare(errors(table, ["A leak ends as the live record begins"], 15, "suspect", wrong=False), 0.05)
