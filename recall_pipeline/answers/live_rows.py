@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from recall_pipeline.backends.protocol import Abilities
+from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.ranking.live_record import LiveCounts
 from recall_pipeline.rows.ids import positions_of
 from recall_pipeline.store import digest
@@ -49,10 +50,9 @@ def joined(parts: list[LiveAnswers]) -> LiveAnswers:
 
 def who_answers(source: Source, abilities: Abilities) -> dict[str, str]:
     """Return the ledger's fields that say which model stands behind an id."""
-    return {
-        "answered_as": abilities.answered_as or source.name,
-        "revision": abilities.revision or source.revision or "",
-    }
+    # A server shows only a name, so the user's `revision` is all that can tell its weights apart.
+    revision = source.revision if kind_of(source).is_remote else abilities.revision
+    return {"answered_as": abilities.answered_as or source.name, "revision": revision or ""}
 
 
 def question_hashes(source: Source, rows: pd.DataFrame) -> list[str]:

@@ -78,9 +78,10 @@ def test_what_is_not_live_is_counted(market, server):
     assert "missing from the live record of m (6)" in (market.out / "top3.md").read_text()
 
     server.models["other"] = market.model(0.25, seed=2)
-    market.write(rows, models=[{"id": "m", "name": "other", "provider": "lab", "cutoff": OLD}])
-    live = results_of(market.study)[1]["m"].live
-    assert (live.rows, live.counts.other_model) == (0, 66)
+    for change in ({"name": "other"}, {"revision": "new weights"}):
+        market.write(rows, models=[listed(m=OLD)[0] | change])
+        live = results_of(market.study)[1]["m"].live
+        assert (live.rows, live.counts.other_model) == (0, 66)
 
     market.write(rows, models=listed(other=OLD))
     assert results_of(market.study)[0].ledger.unlisted == {"m": 80}
