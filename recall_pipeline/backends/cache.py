@@ -217,10 +217,11 @@ class ReplyCache:
 
 
 def _insert(db: sqlite3.Connection, writes: Sequence[_Write]) -> None:
-    for write in writes:
-        if write.replace:
-            _delete(db, [row[0] for row in write.rows])
-        db.executemany("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)", write.rows)
+    replacing = {row[0]: row for write in writes if write.replace for row in write.rows}
+    others = [row for write in writes if not write.replace for row in write.rows]
+    if replacing:
+        _delete(db, list(replacing))
+    db.executemany("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)", [*replacing.values(), *others])
 
 
 def _delete(db: sqlite3.Connection, keys: Sequence[bytes]) -> int:

@@ -5,10 +5,13 @@ Its echo probe met a 401. The other three models each made the probe choose anot
 """
 
 import errno
+import itertools
 import json
 import random
 import shutil
 import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import astuple
 
@@ -214,3 +217,27 @@ def test_a_first_start_that_was_killed_leaves_a_file_that_works(tmp_path, statem
     cache = ReplyCache(tmp_path, "a")
     cache.put([(b"key", Reply(b"body"))])
     assert cache.get(b"key") == Reply(b"body")
+
+
+def test_when_threads_share_a_commit_each_returns_only_once_its_reply_is_stored(tmp_path):
+    """Every third commit fails, and takes the replies of the threads that queued behind it along."""
+    cache = ReplyCache(tmp_path, "a")
+    write, commits = cache._database.write, itertools.count()
+
+    def failing_now_and_then(work):
+        time.sleep(0.005)
+        if next(commits) % 3 == 2:
+            raise OSError("a passing fault")
+        write(work)
+
+    def put(key):
+        try:
+            cache.put([(key, Reply(key))], replace=True)
+        except OSError:
+            return True
+        return cache.get(key) == Reply(key)
+
+    cache._database.write = failing_now_and_then
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(put, [b"%d" % number for number in range(80)]))
+    assert next(commits) < 80
