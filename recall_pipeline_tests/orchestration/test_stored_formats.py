@@ -11,6 +11,7 @@ import pytest
 from recall_pipeline import Guard, open_model
 from recall_pipeline.backends.protocol import Ask, Prediction, Tokens
 from recall_pipeline.cli.main import main
+from recall_pipeline.ranking.live_record import LiveCounts
 from recall_pipeline.store import FORMAT_VERSION
 from recall_pipeline_tests.stand_in import Pretender, coin
 from recall_pipeline_tests.studies import made_up_rows
@@ -53,6 +54,16 @@ def test_a_run_repeats_no_call_and_gives_the_same_records(stored):
         pd.read_parquet(stored / "records.parquet", columns=columns), before, check_dtype=False
     )
     assert first_score(stored) == pytest.approx(0.9936933)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stored", range(3, FORMAT_VERSION + 1), indirect=True)
+def test_a_stored_ledger_keeps_its_seal_and_its_live_answers(stored):
+    seal = "29e1258f911dc7e46b03e906bcd3c209cfd1c9ad99b61261204dd8b339ed36b2"
+    assert main(["verify", "--out", str(stored), "--seal", seal]) == 0
+    (stored / "result.json").unlink()
+    live = results_of(stored.parent / "study.toml")[1]["m"].live
+    assert (live.rows, live.counts) == (2, LiveCounts(late=1))
 
 
 @pytest.mark.slow
