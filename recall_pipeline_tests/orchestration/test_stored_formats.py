@@ -34,6 +34,7 @@ def test_a_stored_baseline_and_calibrator_open_before_any_run(stored):
     assert first_score(stored) == pytest.approx(0.9936933)
 
 
+@pytest.mark.parametrize("stored", [1, 2], indirect=True)
 def test_a_stored_calibrator_gets_its_features_without_the_bound_that_came_later(stored, monkeypatch):
     guard, seen = Guard.load(stored, "m"), []
     sure_and_wrong = Tokens.of_pieces(["a"], [-20.0], [[0.0, -29.0]])
