@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+from collections.abc import Iterable
 from itertools import cycle
 from pathlib import Path
 
@@ -16,10 +17,10 @@ MODELS, DATES = 10, 2500
 _DISTINCT_REPLIES = 997
 
 
-def fill_cache(out: Path, server: StandIn, prompts: list[str]) -> None:
+def fill_cache(out: Path, models: Iterable[str], provider: dict, prompts: list[str]) -> None:
     """As if every reply had been bought: ten tokens or so, each with its top 20."""
-    for name in server.models:
-        backend = open_model(name, "lab", cache=out / "cache", **server.provider())
+    for name in models:
+        backend = open_model(name, "lab", cache=out / "cache", **provider)
         made = (chat_reply(name, Pretender(), str(n), 20) for n in range(_DISTINCT_REPLIES))
         replies = cycle([Reply(json.dumps(reply).encode()) for reply in made])
         backend.cache.put(zip(map(backend.probe_result.chat.key_of, prompts), replies, strict=False))
@@ -32,7 +33,7 @@ def main(folder: Path, rows: int) -> None:
     made = made_up_rows(rows + per_date, per_date, days_apart=1)
     models = [{"id": f"m{n}", "provider": "lab", "cutoff": f"{2019 + n % 4}-12-31"} for n in range(MODELS)]
     with StandIn({model["id"]: Pretender() for model in models}) as server:
-        fill_cache(out, server, [row["prompt"] for row in made[:rows]])
+        fill_cache(out, server.models, server.provider(), [row["prompt"] for row in made[:rows]])
 
         def run(name: str, count: int, first: Cost | None = None, **settings: object) -> Cost:
             study = write_study(folder, made[:count], models=models, providers={"lab": server.provider()}, **settings)
