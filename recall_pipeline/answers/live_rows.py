@@ -16,6 +16,7 @@ from recall_pipeline.study.sources import Source
 # What a live answer puts in the place of a row's record.
 ANSWER = ["signal", "direction", "probability"]
 _BET = ["date", "subject"]
+QUESTION_KEY = [*_BET, "question"]
 _ROW_COLUMNS = ["row_id", *_BET, "entry_time", "outcome_date", "deadline", "prompt"]
 
 
@@ -80,27 +81,11 @@ def _study_rows(rows: pd.DataFrame, open_rows: pd.DataFrame, dates: pd.Series) -
     return pd.concat(parts).rename_axis("row").reset_index()
 
 
-def _reworded(unmatched: pd.DataFrame, matched: pd.DataFrame, present: pd.DataFrame) -> pd.DataFrame:
-    """Return the lines whose row is still there with another question, each with that `row`.
-
-    It is the row with the line's date and subject, and where there are several, with its id too.
-    """
-    has_siblings = present.duplicated(_BET, keep=False)
-    found = pd.concat(
-        [
-            unmatched.merge(present.loc[~has_siblings, [*_BET, "row"]], on=_BET),
-            unmatched.merge(present.loc[has_siblings, [*_BET, "row_id", "row"]], on=[*_BET, "row_id"]),
-        ]
-    )
-    # A row that was answered at the same time under its present question is another row.
-    both = ["row", "answered_at"]
-    return found[~pd.MultiIndex.from_frame(found[both]).isin(pd.MultiIndex.from_frame(matched[both]))]
-
-
 def _overdue(open_rows: pd.DataFrame, rows: pd.DataFrame) -> int:
-    """Count the open rows that should have been resolved no later than some row that is."""
-    due, resolved = (part["outcome_date"].fillna(part["date"]) for part in (open_rows, rows))
-    return int((due <= resolved.max()).sum())
+    """Count the open rows that end no later than some resolved row. With no outcome date, their entry decides."""
+    by_outcome = open_rows["outcome_date"] <= rows["outcome_date"].max()
+    by_entry = open_rows["entry_time"] <= rows["entry_time"].max()
+    return int(by_outcome.where(open_rows["outcome_date"].notna(), by_entry).sum())
 
 
 def _after_entry(answers: pd.DataFrame, rows: pd.DataFrame) -> int:
@@ -109,33 +94,53 @@ def _after_entry(answers: pd.DataFrame, rows: pd.DataFrame) -> int:
     return int((answers["answered_at"] > entries + pd.Timedelta(days=1)).sum())
 
 
+def _is_among(these: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+    return (these.merge(others.drop_duplicates(), how="left", indicator=True)["_merge"] == "both").to_numpy()
+
+
+def _is_second_answer(lines: pd.DataFrame) -> pd.Series:
+    """Return which lines follow one about the same row: with the same question, or with one that is since gone."""
+    same_row = [lines[name] for name in [*_BET, "row_id"]]
+    follows_a_gone_question = lines["has_row"] & (~lines["has_row"]).groupby(same_row, dropna=False).cummax()
+    return lines.duplicated(QUESTION_KEY) | follows_a_gone_question
+
+
+def _fates(lines: pd.DataFrame, present: pd.DataFrame) -> np.ndarray:
+    """Return what became of each line: the first of these that holds, or else "stands"."""
+    unanswered = present.loc[~_is_among(present[QUESTION_KEY], lines[QUESTION_KEY]), _BET]
+    second_answers = _is_second_answer(lines)
+    other_wordings = pd.concat([unanswered, lines.loc[second_answers & lines["has_row"], _BET]])
+    has_other_wording = _is_among(lines[_BET], other_wordings)
+    fates = {
+        "repeated": second_answers,
+        "late": ~(lines["answered_at"] <= lines["deadline"]),
+        "other_model": ~lines["is_own"],
+        "dropped": ~lines["has_row"] & ~has_other_wording,
+        # The row's present deadline holds too. If that was moved to before the answer, the row has changed.
+        "reworded": ~lines["has_row"] | ~(lines["answered_at"] <= lines["present_deadline"]),
+    }
+    return np.select(list(fates.values()), list(fates), "stands")
+
+
 def from_ledger(
     lines: pd.DataFrame, source: Source, abilities: Abilities, rows: pd.DataFrame, open_rows: pd.DataFrame
 ) -> LiveAnswers:
-    """Judge each row by the model's first line about it. `lines` are those with the model's id, in order."""
-    lines = lines.assign(line=np.arange(len(lines)), is_own=is_from(lines, who_answers(source, abilities)))
+    """Judge each of the ledger's lines with the model's id. They are given in their order."""
     present = _study_rows(rows, open_rows, lines["date"])
     present["question"] = pd.array(question_hashes(source, present), "str")
-    matched = lines.merge(present[[*_BET, "question", "row"]], on=[*_BET, "question"])
-    unmatched = lines[~lines["line"].isin(matched["line"])]
-    reworded = _reworded(unmatched, matched, present)
-    dropped = unmatched[~unmatched["line"].isin(reworded["line"])].drop_duplicates([*_BET, "question"])
+    deadlines = present.groupby(QUESTION_KEY, dropna=False, as_index=False).agg(present_deadline=("deadline", "min"))
+    lines = lines.merge(deadlines, how="left", on=QUESTION_KEY, indicator="has_row")
+    lines = lines.assign(has_row=lines["has_row"] == "both", is_own=is_from(lines, who_answers(source, abilities)))
+    fates = _fates(lines, present)
 
-    first = pd.concat([matched.assign(is_reworded=False), reworded.assign(is_reworded=True)])
-    first = first.sort_values("line").drop_duplicates("row").set_index("row").sort_index()
-    its_rows = present.set_index("row").loc[first.index]
-    # Both deadlines hold, so that moving one later afterwards makes nothing live.
-    in_time = (first["answered_at"] <= first["deadline"]) & (first["answered_at"] <= its_rows["deadline"])
-    stands = in_time & first["is_own"] & ~first["is_reworded"]
-    dropped_in_time = dropped["answered_at"] <= dropped["deadline"]
-    answers = first.loc[stands & ~its_rows["is_open"], [*ANSWER, "answered_at"]]
+    answered = present.merge(
+        lines.loc[fates == "stands", [*QUESTION_KEY, *ANSWER, "answered_at"]], on=QUESTION_KEY
+    ).set_index("row")
+    answers, still_open = answered.loc[~answered["is_open"], [*ANSWER, "answered_at"]], answered[answered["is_open"]]
     counts = LiveCounts(
-        open=int((stands & its_rows["is_open"]).sum()),
-        overdue=_overdue(its_rows[stands & its_rows["is_open"]], rows),
-        dropped=int(dropped_in_time.sum()),
-        late=int((~in_time).sum() + (~dropped_in_time).sum()),
-        reworded=int((in_time & first["is_own"] & first["is_reworded"]).sum()),
-        other_model=int((in_time & ~first["is_own"]).sum()),
+        **{fate: int(number) for fate, number in pd.Series(fates[fates != "stands"]).value_counts().items()},
+        open=len(still_open),
+        overdue=_overdue(still_open, rows),
         after_entry=_after_entry(answers, rows),
     )
     return LiveAnswers(answers, counts)
@@ -145,7 +150,9 @@ def from_stated_times(
     imported: pd.DataFrame, rows: pd.DataFrame, open_rows: pd.DataFrame, except_on: pd.Series
 ) -> LiveAnswers:
     """Judge imported forecasts by their `answered_at`, except on the dates that the ledger speaks for."""
-    present = pd.concat([part[["row_id", "date", "outcome_date", "deadline"]] for part in (rows, open_rows)])
+    present = pd.concat(
+        [part[["row_id", "date", "entry_time", "outcome_date", "deadline"]] for part in (rows, open_rows)]
+    )
     lines = imported.set_axis(positions_of(imported["row_id"], present["row_id"])).sort_index()
     lines = lines[~present["date"].isin(except_on).to_numpy()[lines.index]]
     lines = lines.assign(direction=np.sign(lines["signal"]))

@@ -6,14 +6,12 @@ from functools import cached_property
 import pandas as pd
 
 from recall_pipeline.answers.ledger import Ledger
-from recall_pipeline.answers.live_rows import ANSWER, is_from, question_hashes, who_answers
+from recall_pipeline.answers.live_rows import ANSWER, QUESTION_KEY, is_from, question_hashes, who_answers
 from recall_pipeline.answers.readability import unasked
 from recall_pipeline.answers.runner import BackendRunner
 from recall_pipeline.backends.protocol import Abilities, Ask
 from recall_pipeline.rows.questions import as_questions
 from recall_pipeline.study.sources import Source
-
-_QUESTION_KEY = ["date", "subject", "question"]
 
 
 @dataclass(frozen=True)
@@ -34,8 +32,8 @@ class OpenQuestions:
     def recorded(self) -> pd.DataFrame:
         """Return each open row with the ledger's answer to it. `answered_at` is NaT where there is none."""
         lines = self.ledger.lines(self.source.id)
-        lines = lines[is_from(lines, who_answers(self.source, self.abilities))].drop_duplicates(_QUESTION_KEY)
-        return self._rows.merge(lines[[*_QUESTION_KEY, *ANSWER, "answered_at"]], how="left", on=_QUESTION_KEY)
+        lines = lines[is_from(lines, who_answers(self.source, self.abilities))].drop_duplicates(QUESTION_KEY)
+        return self._rows.merge(lines[[*QUESTION_KEY, *ANSWER, "answered_at"]], how="left", on=QUESTION_KEY)
 
     def record(self, answers: pd.DataFrame) -> None:
         """Record these answers, which have a `row_id` and the columns of ANSWER."""

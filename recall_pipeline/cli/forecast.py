@@ -15,10 +15,17 @@ log = logging.getLogger(__name__)
 
 
 def _overview(found: Forecasts) -> str:
-    lines = [["Model", "Open rows", "Live", "Late", "Long", "Short"]]
+    lines = [["Model", "Open rows", "Live", "Late", "No signal", "Long", "Short"]]
     for model_id, stored in found.stored.items():
         weights, notes = found.table.loc[found.table["model"] == model_id, "weight"], stored.stamp.notes
-        counts = [len(weights), notes["live"], notes["late"], (weights > 0).sum(), (weights < 0).sum()]
+        counts = [
+            len(weights),
+            notes["live"],
+            notes["late"],
+            notes["no signal"],
+            (weights > 0).sum(),
+            (weights < 0).sum(),
+        ]
         lines.append([model_id, *(f"{number:,}" for number in counts)])
     return terminal.table(lines)
 

@@ -67,7 +67,7 @@ def find_cutoff(
 def with_live_answers(cutoff: EffectiveCutoff, model: Backtest, live: np.ndarray) -> EffectiveCutoff:
     """Take back a step that lies clearly among the model's live answers: an edge that they had was no memory."""
     timeline = model.panel.timeline
-    first = timeline.dates[live].min()
+    first = timeline.earliest[live].min()
     if cutoff.step is None or cutoff.without_step is None or cutoff.step.lo <= first.item():
         return cutoff
     before_step = model.asked & (timeline.dates >= first) & (timeline.dates <= np.datetime64(cutoff.step.date))

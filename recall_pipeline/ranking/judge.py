@@ -57,8 +57,8 @@ def _why_waiting_for_live_rows(model: RankingEntry) -> tuple[str, str] | None:
     if rows >= least.rows and dates >= least.dates:
         return None
     return "waiting", (
-        f"{model.live_only}, so only its live rows count: it has {rows} on {dates} dates, "
-        f"and needs {least.rows} on {least.dates}"
+        f"{model.live_only}, so only its live rows count: it needs {least.rows} on {least.dates} dates, "
+        f"and has {rows} on {dates}"
     )
 
 

@@ -21,8 +21,9 @@ class LiveCounts:
     """What became of a model's recorded answers that are not scored as live.
 
     `open` ones still lack an outcome, and `overdue` are those of them that are no later than some resolved row.
-    `dropped` ones are about rows that the study no longer has. The last two count among the live answers: `stated`
-    ones have only the user's word for their time, and `after_entry` ones came over a day after their row's entry.
+    `dropped` ones are about rows that the study no longer has. `repeated` ones follow another answer to their
+    row. The last two count among the live answers: `stated` ones have only the user's word for their time, and
+    `after_entry` ones came over a day after their row's entry.
     """
 
     open: int = 0
@@ -31,6 +32,7 @@ class LiveCounts:
     late: int = 0
     reworded: int = 0
     other_model: int = 0
+    repeated: int = 0
     stated: int = 0
     after_entry: int = 0
 
@@ -64,11 +66,11 @@ class LiveRecord:
 
 @dataclass(frozen=True)
 class LedgerSummary:
-    """`unlisted` counts the lines of each model that the study no longer lists."""
+    """`unscored` counts the lines of each model that has no result, or that the study no longer lists."""
 
     seal: str
     lines: int
-    unlisted: dict[str, int] = field(default_factory=dict)
+    unscored: dict[str, int] = field(default_factory=dict)
 
 
 def _interval(series: ScoreSeries, dates: int, most: float) -> Interval | None:
@@ -86,15 +88,15 @@ def live_record(model: RankingEntry, counts: LiveCounts) -> LiveRecord:
     if model.live is None:
         return LiveRecord(counts)
     live, panel = model.backtest.restricted_to(model.live), model.backtest.panel
-    dates, days = panel.timeline.count_dates(model.live), panel.timeline.dates[model.live]
+    dates, days = panel.timeline.count_dates(model.live), panel.timeline.dates[model.live & panel.timeline.dated]
     others, period = _backtest(model, model.live)
     live_ic, backtest_ic = live.ic(ALWAYS).estimate, others.ic(period).estimate
     return LiveRecord(
         counts=counts,
         rows=int(model.live.sum()),
         dates=dates,
-        first=days.min().item(),
-        last=days.max().item(),
+        first=days.min().item() if len(days) else None,
+        last=days.max().item() if len(days) else None,
         ic=_interval(live.ic(ALWAYS), dates, 1.0),
         sharpe=_interval(live.sharpe(ALWAYS), dates, MAX_SHARPE) if panel.has_returns else None,
         backtest=scores(others, period),

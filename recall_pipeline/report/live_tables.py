@@ -13,7 +13,7 @@ _NOTE = (
 _COUNTS_NOTE = (
     "An open answer still lacks its outcome, and is overdue if a row that ends no earlier has one. A dropped answer's "
     "row is no longer in the study. Late answers, answers to a question that was since reworded, and those of another "
-    "model behind the same name are not live."
+    "model behind the same name are not live, nor is a second answer to one row."
 )
 
 
@@ -32,7 +32,7 @@ def _line(model: ModelResult, live: LiveRecord) -> dict[str, str]:
         "Live Sharpe (95%)": plain_range(live.sharpe) if has_enough else NONE,
         "Backtest Sharpe": middle(backtest.sharpe if backtest else None),
         "Backtest rows": f"{'clean' if live.backtest_is_clean else 'all'} ({backtest.rows:,})" if backtest else NONE,
-        "Period": f"{live.first} to {live.last}",
+        "Period": f"{live.first} to {live.last}" if live.first else NONE,
     }
 
 
@@ -46,6 +46,7 @@ def _counts(model: ModelResult, live: LiveRecord) -> dict[str, str]:
         "Late": counts.late,
         "Reworded": counts.reworded,
         "Another model's": counts.other_model,
+        "Second answers": counts.repeated,
     }
     return {"Model": model.model, **{name: f"{number:,}" for name, number in numbers.items()}}
 
@@ -74,9 +75,11 @@ def live_notes(result: Result) -> list[str]:
         if live.counts.after_entry
     ]
     ledger = result.ledger
-    if ledger and ledger.unlisted:
-        each = listed([f"{model} ({lines:,})" for model, lines in ledger.unlisted.items()], len(ledger.unlisted))
-        notes.append(f"The ledger also holds answers of models that the study no longer lists: {each}.")
+    if ledger and ledger.unscored:
+        each = listed([f"{model} ({lines:,})" for model, lines in ledger.unscored.items()], len(ledger.unscored))
+        notes.append(
+            f"The ledger also holds answers of models that have no result, or that the study no longer lists: {each}."
+        )
     if ledger:
         notes.append(f"The ledger has {count(ledger.lines, 'line')}, and its seal is {ledger.seal}.")
     return notes

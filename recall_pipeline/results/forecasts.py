@@ -9,7 +9,7 @@ from recall_pipeline.answers.positions import HISTORY_COLUMNS
 from recall_pipeline.metrics.blend import Member, blend_signals
 from recall_pipeline.ranking.race import LEADERS
 from recall_pipeline.results.exports import csv_text
-from recall_pipeline.results.types import ModelResult, Result
+from recall_pipeline.results.types import UNFINISHED, ModelResult, Result
 from recall_pipeline.study.study import Study
 
 FILE = "forecasts.csv"
@@ -42,19 +42,24 @@ def forecasts_csv(table: pd.DataFrame) -> str:
 
 
 def _leaders(result: Result) -> list[str]:
-    """While models are being scored again, the ranking lacks them, so the one before it holds."""
+    """While models are being scored again, the ranking lacks them, so the one before it holds.
+
+    A leader whose last run failed is asked too, since a day's live answers can't be had later.
+    """
     if result.last_ranking and any(model.status == "outdated" for model in result.models):
         return result.last_ranking.models[:LEADERS]
     # The blend's members are the top three, unless the ranking is by another measure or distrusts one of them.
     members = [member.model for member in result.blend.members] if result.blend else []
-    return [*(model.model for model in result.ranked[:LEADERS]), *members]
+    unfinished = {model.model for model in result.unfinished}
+    last_leaders = result.last_ranking.models[:LEADERS] if result.last_ranking else []
+    return [*(model.model for model in result.ranked[:LEADERS]), *members, *sorted(unfinished & set(last_leaders))]
 
 
 def _is_waiting(model: ModelResult | None, has_forecast: bool) -> bool:
-    """A model that has no result yet is waiting too. One that is being scored again goes on as it was."""
+    """A model that has no result yet is waiting too. One that is outdated or has failed goes on as it was."""
     if model is None or model.status in ("waiting", "missing"):
         return True
-    return model.status == "outdated" and has_forecast
+    return model.status in UNFINISHED and has_forecast
 
 
 def default_models(study: Study, result: Result | None, have_forecast: Collection[str]) -> list[str]:

@@ -68,7 +68,7 @@ def test_what_is_not_live_is_counted(market, server):
     rows = market.rows_with(47, 1)
     rows[410]["prompt"] += " strongly"
     rows[420]["return"] = None
-    rows[400]["deadline"] = f"{day(40)} 23:59:59"
+    rows[400]["deadline"] = f"{day(41)} 13:00:00"  # Moved later, which makes nothing live.
     rows[440]["date"] = str(day(39))
     del rows[430:433]
     market.write(rows)
@@ -81,10 +81,10 @@ def test_what_is_not_live_is_counted(market, server):
     for change in ({"name": "other"}, {"revision": "new weights"}):
         market.write(rows, models=[listed(m=OLD)[0] | change])
         live = results_of(market.study)[1]["m"].live
-        assert (live.rows, live.counts.other_model) == (0, 66)
+        assert (live.rows, live.counts.other_model) == (0, 70)
 
     market.write(rows, models=listed(other=OLD))
-    assert results_of(market.study)[0].ledger.unlisted == {"m": 80}
+    assert results_of(market.study)[0].ledger.unscored == {"m": 80}
 
 
 @pytest.mark.slow
@@ -125,6 +125,21 @@ def test_a_model_that_can_look_outcomes_up_is_ranked_on_its_live_rows_alone(mark
     if by == "citation":
         assert "live-below-backtest" in found["searcher"].warnings
     assert "live-below-backtest" not in found["m"].warnings
+
+
+@pytest.mark.slow
+def test_a_leader_whose_run_failed_is_still_asked_and_its_answers_are_named(market, server):
+    server.models["n"] = market.model(0.1)
+    market.write(market.rows_with(40, 1))
+    results_of(market.study)
+    market.forecast(40)
+    market.write(market.rows_with(42, 1))
+    server.fault = lambda seen: (401, "", {}) if seen.body["model"] == "m" else None
+    result, found = results_of(market.study, code=1)
+    assert (found["m"].status, result.ledger.unscored) == ("failed", {"m": SUBJECTS})
+    server.fault = lambda seen: None
+    market.forecast(42)
+    assert {"m", "n"} <= set(market.forecasts()["model"])
 
 
 def test_a_study_can_begin_with_open_rows_and_python_has_the_same_call(market):

@@ -109,11 +109,13 @@ def model_forecast(
     questioning = questioning or OpenQuestioning.of(context, evaluation_rows, Ledger.of(context.store))
     questions, runner = questioning.questions, questioning.runner
     answers = _ask_and_record(questions, runner) if runner else _record_imported(questions, evaluation_rows)
-    live = int((answers["answered_at"] <= answers["deadline"]).sum())
+    has_signal = answers["signal"].notna()
+    in_time = answers["answered_at"] <= answers["deadline"]
     notes = {
         "dagster/row_count": len(answers),
-        "live": live,
-        "late": int(answers["answered_at"].notna().sum()) - live,
+        "live": int((has_signal & in_time).sum()),
+        "late": int((has_signal & ~in_time).sum()),
+        "no signal": int((~has_signal).sum()),
         "seal": questions.ledger.seal if questions.ledger.length else "none",
     }
     history = partial(forecast_file.earlier_signals, context.store.root, context.model.id)

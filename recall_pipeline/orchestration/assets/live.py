@@ -1,6 +1,6 @@
 """Each model's live answers, from the ledger and from the times in files of answers."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import pandas as pd
 
@@ -44,8 +44,8 @@ def live_answers(
     return found
 
 
-def ledger_summary(context: AssetContext, ledger: Ledger) -> LedgerSummary | None:
+def ledger_summary(ledger: Ledger, scored: Collection[str]) -> LedgerSummary | None:
     if not ledger.length:
         return None
-    unlisted = {model: lines for model, lines in ledger.lines_by_model().items() if model not in context.study.models}
-    return LedgerSummary(ledger.seal, ledger.length, unlisted)
+    unscored = {model: lines for model, lines in ledger.lines_by_model().items() if model not in scored}
+    return LedgerSummary(ledger.seal, ledger.length, unscored)

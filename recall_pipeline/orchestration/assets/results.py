@@ -206,7 +206,7 @@ def top3(
         bool(study.limit),
         study.path.name,
         [_without_result(context.for_model(model_id)) for model_id in study.models],
-        ledger=ledger_summary(context, ledger),
+        ledger=ledger_summary(ledger, done),
     )
     rows = pd.DataFrame()
     exhibits = Exhibits()
