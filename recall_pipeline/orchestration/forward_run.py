@@ -5,6 +5,7 @@ It makes the assets itself: importing Dagster takes longer than a morning's requ
 
 import logging
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -34,7 +35,6 @@ from recall_pipeline.results.forecasts import default_models
 from recall_pipeline.stamps import Stored
 
 log = logging.getLogger(__name__)
-_MODELS_AT_ONCE = 32
 T = TypeVar("T")
 
 
@@ -72,17 +72,30 @@ def _for_each(
     errors: dict[str, ModelError],
     stop: threading.Event,
 ) -> dict[str, T]:
-    """Do the work for remote models side by side, and for the others in turn. A model that fails joins `errors`."""
-    remote = [model_id for model_id in model_ids if kind_of(context.study.models[model_id].source).is_remote]
+    """Do the work for each model. One that fails joins `errors`.
+
+    Remote providers work side by side. The models of one take turns, since they share its limits.
+    """
+    queues: dict[str | None, list[str]] = defaultdict(list)
+    for model_id in model_ids:
+        source = context.study.models[model_id].source
+        queues[source.provider_name if kind_of(source).is_remote else None].append(model_id)
     done = {}
-    with ThreadPoolExecutor(_MODELS_AT_ONCE) as pool:
+
+    def work_through(queue: list[str]) -> None:
+        for model_id in queue:
+            try:
+                done[model_id] = work(model_id)
+            except ModelError as error:
+                errors[model_id] = error
+
+    in_this_thread = queues.pop(None, [])
+    with ThreadPoolExecutor(max(len(queues), 1)) as pool:
         try:
-            pending = {model_id: pool.submit(work, model_id) for model_id in remote}
-            for model_id in sorted(model_ids, key=pending.__contains__):
-                try:
-                    done[model_id] = pending[model_id].result() if model_id in pending else work(model_id)
-                except ModelError as error:
-                    errors[model_id] = error
+            pending = [pool.submit(work_through, queue) for queue in queues.values()]
+            work_through(in_this_thread)
+            for each in pending:
+                each.result()
         except BaseException:
             stop.set()  # Or Ctrl-C would wait for the requests of every model.
             raise

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 
 import pandas as pd
 
@@ -36,6 +37,13 @@ def open_row_count(evaluation_rows: Stored) -> int:
     return evaluation_rows.stamp.notes.get("open rows", 0)
 
 
+@lru_cache(maxsize=1)
+def _kinds_of_outcome(path: Path, version: str) -> pd.DataFrame:
+    """Return one asked row with each kind of outcome. That is all that a model's answer words depend on."""
+    rows = pd.read_parquet(path, columns=["prompt", "target_direction", "yes_no"])
+    return rows[rows["prompt"] != ""].drop_duplicates(["target_direction", "yes_no"])
+
+
 @dataclass(frozen=True)
 class OpenQuestioning:
     """One model, probed and ready for the open rows. One whose answers are imported has no `runner`."""
@@ -46,7 +54,7 @@ class OpenQuestioning:
     @classmethod
     def of(cls, context: AssetContext, evaluation_rows: Stored, ledger: Ledger) -> "OpenQuestioning":
         open_rows = evaluation_rows.table(OPEN_ROWS)
-        resolved = evaluation_rows.table(columns=["prompt", "target_direction", "yes_no"])
+        resolved = _kinds_of_outcome(evaluation_rows.path(), evaluation_rows.version)
         # As a run will word them, so that it finds these replies.
         source = fitted_to(context.model.source, resolved if len(resolved) else open_rows.assign(target_direction=1))
         if kind_of(source).is_imported:
