@@ -124,6 +124,8 @@ def equal_to(cells: Cells, text: str) -> np.ndarray:
     """Return a mask of the cells that are this text. '' finds the blank ones."""
     if not text and (is_numeric(cells) or pa.types.is_temporal(cells.type)):
         return as_mask(pc.is_null(cells, nan_is_null=True))
+    if not text and is_text(cells):  # Line endings don't matter here, and looking for them is the slow part.
+        return ~as_mask(pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
     found = [as_mask(pc.equal(_chunk_texts(chunk), text)) for chunk in chunks_of(cells)]
     return np.concatenate([np.zeros(0, bool), *found])
 

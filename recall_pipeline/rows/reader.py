@@ -212,6 +212,8 @@ def _positions(table: Table) -> Cells:
 
 
 def _ids(roles: Roles) -> Cells:
+    if not roles.has("id"):
+        return _positions(roles.table)
     table, given = roles.table, texts(roles.cells("id"))
     ids = pc.if_else(pc.equal(given, ""), _positions(table), given)
     _, firsts, places = np.unique(distinct(ids)[1], return_index=True, return_inverse=True)

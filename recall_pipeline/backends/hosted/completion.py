@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -152,6 +153,8 @@ class Completion(msgspec.Struct, gc=False, omit_defaults=True):
 _decode = msgspec.json.Decoder(Completion).decode
 
 
+# A new reply is read several times on its way to the cache: for errors, for its cost and for who gave it.
+@lru_cache(maxsize=32)
 def decode_completion(body: bytes) -> Completion:
     """Return as much of a completion as can be read. `choices` is None if the body is not a completion at all."""
     try:
