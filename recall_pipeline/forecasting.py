@@ -17,8 +17,8 @@ def forecast(
 ) -> pd.DataFrame:
     """Ask the study's open rows, record the answers in the ledger, and return the table of forecasts.csv.
 
-    By default it asks the top three and the models that wait for clean rows. The seal is in the table's
-    `attrs["seal"]`. If a model fails, the others' answers are recorded and written, and ModelError is raised.
+    By default it asks the top three, the members of their blend, and the models that wait for clean rows. The seal is
+    in the table's `attrs["seal"]`. If a model fails, the others' answers are recorded, and ModelError is raised.
     """
     with context_with_budget(study_path(study), out_path(out), Overrides()) as context:
         found = forecast_open_rows(context, [models] if isinstance(models, str) else models)

@@ -101,7 +101,7 @@ def _add_forecast_and_verify(commands: Any) -> None:
         "--model",
         action="append",
         metavar="ID",
-        help="may be repeated; default: the top three, and the models that wait for clean rows",
+        help="may be repeated; default: the top three, their blend's members, and the models that wait for clean rows",
     )
     verify = _add_command(commands, "verify", "check the ledger: exit 0 if it is whole, and 1 if not", out=True)
     verify.add_argument("--seal", metavar="HEX", help="also require that it holds all that this earlier seal covers")
