@@ -25,7 +25,7 @@ def on_real_returns(file: Path) -> dict[str, dict]:
 
     rows = pd.read_parquet(file)
     last_year = rows[rows["date"].isin(np.unique(rows["date"])[-250:])]
-    residual = trials.sector_bet, trials.factor_copy, trials.stock_picker
+    residual = trials.sector_bet, trials.factor_copy, trials.flag_of_a_factor, trials.stock_picker
     return {
         "The residual IC": {trial.__name__: on(rows, trial) for trial in residual},
         "The blend": {"30 models with no skill": on(last_year, trials.blend_without_skill)},

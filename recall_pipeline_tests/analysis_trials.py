@@ -56,6 +56,15 @@ def factor_copy(panel, sectors, random):
     return _edges(ics(panel, factor + random.standard_normal(len(panel)), {"value": factor}))
 
 
+def flag_of_a_factor(panel, sectors, random):
+    """Only the top fifth of the factor does well, and the signal flags that fifth."""
+    factor = random.standard_normal(len(panel))
+    is_top = pd.Series(factor).groupby(panel.timeline.steps).rank(pct=True).to_numpy() > 0.8
+    returns = panel.returns + np.where(is_top, 0.2 * panel.returns.std(), 0)
+    paid = Panel(panel.timeline, np.sign(returns).astype(np.int8), returns)
+    return _edges(ics(paid, np.where(is_top, 1.0, 0.0), {"value": factor}))
+
+
 def stock_picker(panel, sectors, random):
     """It foresees part of each stock's move beyond its sector's. The factor is of no use to it."""
     signal = 0.07 * _standard(panel.returns - _sector_moves(panel, sectors)) + random.standard_normal(len(panel))
@@ -143,8 +152,10 @@ TABLES = {
     "The residual IC": {
         "A pure sector bet": partial(on_shape, sector_bet, STOCKS),
         "A copy of a factor plus noise": partial(on_shape, factor_copy, STOCKS),
+        "A flag for a factor's top fifth": partial(on_shape, flag_of_a_factor, STOCKS),
         "A stock picker": partial(on_shape, stock_picker, STOCKS),
     },
+    "A sector bet, by shape": {name: partial(on_shape, sector_bet, shape) for name, shape in SHAPES.items()},
     "A copy of a factor, by shape": {name: partial(on_shape, factor_copy, shape) for name, shape in SHAPES.items()},
     "No residual skill, by shape": {
         **{name: partial(no_residual_skill, shape) for name, shape in SHAPES.items()},

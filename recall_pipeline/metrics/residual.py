@@ -8,16 +8,18 @@ from dataclasses import replace
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from recall_pipeline.metrics.exposures import Exposures
+from recall_pipeline.metrics.exposures import Exposures, Factor
 from recall_pipeline.metrics.ranked_bets import CrossSectionBets, LoneBets, RankedBets
 from recall_pipeline.rows.numbering import group_numbers
-from recall_pipeline.stats.ranks import centred
+from recall_pipeline.stats.ranks import centred, quantiles
 from recall_pipeline.stats.score_series import ScoreSeries
 
 # A noisy copy's rank is a curve in its factor's rank, so each factor enters as a polynomial where there are the bets.
 _HIGHEST_DEGREE, _BETS_A_COEFFICIENT = 3, 25
 # A moment gets loadings of its own if it has this many bets for each factor, beyond one for each group.
 _BETS_A_LOADING = 5
+# A signal that copies a factor may follow it in steps, which no polynomial fits. So it is also averaged in bins.
+_MOST_BINS, _BETS_A_BIN = 100, 50
 # A fit on earlier bets is renewed this often. Its ridge penalty is about one bet's worth, so that it can start at once.
 _REFITS, _RIDGE = 100, 0.3
 
@@ -26,6 +28,17 @@ def _polynomials(factors: list[np.ndarray], bets: int) -> list[np.ndarray]:
     """Legendre's, which have a mean of 0 on evenly spread ranks."""
     degree = int(np.clip(bets // (_BETS_A_COEFFICIENT * max(len(factors), 1)), 1, _HIGHEST_DEGREE))
     return [column for ranks in factors for column in legvander(2 * ranks, degree).T[1:]]
+
+
+def _signal_by_bins(part: CrossSectionBets, factor: Factor) -> list[np.ndarray]:
+    """The signal's mean in bins of the factor's rank at its moment, and of its value. The blanks are one bin."""
+    count = int(np.clip(len(part.bets) // _BETS_A_BIN, 1, _MOST_BINS))
+    values = factor.values[part.bets]
+    known = ~np.isnan(values)
+    overall = np.zeros(len(values))
+    overall[known] = quantiles(values[known], np.zeros(known.sum(), int))
+    bins = (np.where(known, (ranks + 0.5) * count, count) for ranks in (factor.quantiles_by_moment[part.bets], overall))
+    return [part.signal - centred(part.signal, each.astype(int)) for each in bins]
 
 
 def _less_pooled_fit(targets: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
@@ -62,12 +75,15 @@ def _less_fit_by_moment(targets: np.ndarray, columns: list[np.ndarray], steps: n
     return np.array(remaining)
 
 
-def _in_cross_sections(part: CrossSectionBets, exposures: Exposures) -> tuple[np.ndarray, int]:
-    peers = part.peers(exposures.groups.numbers) if exposures.groups else part.steps
+def _in_cross_sections(
+    part: CrossSectionBets, exposures: Exposures, groups: np.ndarray | None
+) -> tuple[np.ndarray, int]:
+    peers = part.steps if groups is None else part.peers(groups)
     factors = [part.ranks_of(factor) for factor in exposures.factors]
     # Among a few subjects, a rank leaves out much of what a factor's value says.
     values = [factor.z_scores_by_moment[part.bets] for factor in exposures.factors]
-    columns = [centred(column, peers) for column in [*_polynomials(factors, len(peers)), *values]]
+    steps = [column for each in exposures.factors if not each.is_past_return for column in _signal_by_bins(part, each)]
+    columns = [centred(column, peers) for column in [*_polynomials(factors, len(peers)), *values, *steps]]
     targets = _less_pooled_fit(np.array([centred(part.signal, peers), centred(part.outcomes, peers)]), columns)
     freedom = np.bincount(part.steps, 1 - 1 / np.bincount(peers)[peers])
     is_large = (freedom >= _BETS_A_LOADING * len(factors))[part.steps]
@@ -76,25 +92,41 @@ def _in_cross_sections(part: CrossSectionBets, exposures: Exposures) -> tuple[np
     return part.terms(signal, outcomes), len(columns)
 
 
-def _alone(ranked: RankedBets, part: LoneBets, exposures: Exposures) -> tuple[np.ndarray, int]:
-    if exposures.groups:
+def _alone(
+    ranked: RankedBets, part: LoneBets, exposures: Exposures, groups: np.ndarray | None
+) -> tuple[np.ndarray, int]:
+    if exposures.groups and groups is None:
         # A group's mean over the whole period would look ahead, so each bet is ranked within its group instead.
         part = LoneBets.of(ranked.backtest, part.bets, group_numbers(part.pools, part.peers(exposures.groups.numbers)))
     columns = _polynomials([part.ranks_of(factor) for factor in exposures.factors], len(part.bets))
     # Loadings from the whole period would let "minus the price" seem to foresee a random walk.
     signal, outcomes = _less_earlier_fit(part.signal, columns, part.steps), _less_pooled_fit(part.outcomes, columns)
+    if groups is not None:
+        peers = group_numbers(part.steps, groups[part.bets])
+        signal, outcomes = centred(signal, peers), centred(outcomes, peers)
     return part.terms(signal, outcomes), len(columns)
+
+
+def has_peers(ranked: RankedBets, exposures: Exposures) -> bool:
+    """Whether most bets are entered together with another of their group. Only those can show the group's move."""
+    if exposures.groups is None:
+        return False
+    bets = np.flatnonzero(ranked.scored)
+    peers = group_numbers(ranked.panel.timeline.steps[bets], exposures.groups.numbers[bets])
+    return bool(2 * np.count_nonzero(np.bincount(peers)[peers] > 1) > len(bets))
 
 
 def residual_ic(ranked: RankedBets, exposures: Exposures) -> ScoreSeries:
     """The IC of what the exposures leave of the signal, for what they leave of the outcome."""
     if not exposures.factors and not exposures.groups:
         return ranked.backtest.ic(ranked.period)
+    groups = exposures.groups.numbers if exposures.groups and has_peers(ranked, exposures) else None
     terms, coefficients = [], 0
     for part in ranked.parts:
-        found, fitted = (
-            _alone(ranked, part, exposures) if isinstance(part, LoneBets) else _in_cross_sections(part, exposures)
-        )
+        if isinstance(part, LoneBets):
+            found, fitted = _alone(ranked, part, exposures, groups)
+        else:
+            found, fitted = _in_cross_sections(part, exposures, groups)
         terms.append((part.bets, found))
         coefficients += fitted
     series, bets = ranked.correlation(ranked.scattered(terms)), int(ranked.scored.sum())

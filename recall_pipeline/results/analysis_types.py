@@ -17,17 +17,22 @@ class Residual:
     """The IC once the study's `columns` are taken out, and reversal and momentum if `has_past_returns`.
 
     `p` is twice the one-sided p-value of an edge. Among the models with an edge, it has Holm's correction.
+    `untested_groups` names the column of groups where too few bets have a peer for the groups' moves to be taken out.
     """
 
     ic: Interval
     p: float
     columns: list[str]
     has_past_returns: bool
+    untested_groups: str | None = None
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """One model. A part is None or empty where the rows can't give it. `resemblances` has the closest first."""
+    """One model. A part is None or empty where the rows can't give it. `resemblances` has the closest first.
+
+    Where cross-sections are ranked by timing, `timing_costs` is for holding all subjects, long or short together.
+    """
 
     across_subjects: bool
     steadiness: Steadiness
@@ -39,6 +44,7 @@ class Analysis:
     groups: list[GroupFigures] = field(default_factory=list)
     concentration: Concentration | None = None
     reliability: Reliability | None = None
+    timing_costs: Costs | None = None
 
 
 @dataclass(frozen=True)

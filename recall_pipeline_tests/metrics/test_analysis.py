@@ -105,7 +105,7 @@ def test_monthly_returns_have_no_past_week_or_month_of_their_own():
     assert list(past_returns(panel)) == [LAST, "the past year"]
 
 
-@pytest.mark.parametrize("trial", [trials.sector_bet, trials.factor_copy])
+@pytest.mark.parametrize("trial", [trials.sector_bet, trials.factor_copy, trials.flag_of_a_factor])
 def test_a_sector_bet_or_a_copied_factor_has_no_residual_edge(trial):
     found = rates(lambda seed: trials.on_shape(trial, replace(trials.STOCKS, days=120, subjects=40), seed), 100)
     assert found["edge shown"] > 0.9
