@@ -170,6 +170,12 @@ class Backtest:
         means = self._timeline.moment_means
         return means(self.bet_signal).round(12), means(np.where(self._bet_asked, self._bets.outcomes, np.nan))
 
+    def of_the_market(self) -> "Backtest":
+        """Each moment's mean signal, as a bet on its mean outcome."""
+        signal, outcomes = self._moment_means
+        panel = Panel(self._timeline.by_moment, np.sign(np.nan_to_num(outcomes)).astype(np.int8), outcomes)
+        return Backtest(panel, signal, cost_bps=self.cost_bps)
+
     def timing(self, period: Period) -> ScoreSeries:
         """The IC of each moment's mean signal for its mean outcome."""
         if not self.is_across_subjects(period):

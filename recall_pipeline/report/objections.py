@@ -55,7 +55,15 @@ def _to_exposures(residual: Residual | None) -> Objection | None:
 def _with_resemblance(objection: Objection | None, analysis: Analysis) -> Objection | None:
     if objection is None or not analysis_notes.closest(analysis):
         return objection
-    return objection._replace(reason=f"{objection.reason} {analysis_notes.resemblance(analysis)}")
+    clause = objection.clause
+    if analysis.residual and analysis.resemblances[0].kind == "past return":  # The study's own columns aren't to blame.
+        clause = f"shows no edge beyond {taken_out(analysis.residual)}"
+    return Objection(clause, f"{objection.reason} {analysis_notes.resemblance(analysis)}")
+
+
+def _with_the_market(objection: Objection | None, model: ModelResult) -> Objection | None:
+    remark = analysis_notes.mostly_the_market(model)
+    return objection._replace(reason=f"{objection.reason} {remark}") if objection and remark else objection
 
 
 def _scores_worse(found: Reliability, result: Result) -> bool:
@@ -76,7 +84,7 @@ def _to_probabilities(found: Reliability | None, result: Result) -> Objection | 
 
 
 def _is_about_timing(analysis: Analysis, result: Result) -> bool:
-    """Whether it is ranked on the market's direction, which neither its portfolio nor its residual IC bets on."""
+    """Whether it is ranked on the market's direction, which its residual IC and its usual portfolio leave out."""
     return analysis.across_subjects and result.leaderboard is not None and result.leaderboard.measure == "timing"
 
 
@@ -86,9 +94,11 @@ def objections(model: ModelResult, result: Result) -> list[Objection]:
     if has_lost_its_edge(model):
         found.append(Objection("has not kept that edge live", below_backtest(model) or ""))
     analysis = model.analysis
-    if analysis and not _is_about_timing(analysis, result):
+    if analysis and _is_about_timing(analysis, result):
+        found.append(_to_costs(analysis.timing_costs, result.cost_bps))
+    elif analysis:
         found += [
-            _to_costs(analysis.costs, result.cost_bps),
+            _with_the_market(_to_costs(analysis.costs, result.cost_bps), model),
             _with_resemblance(_to_exposures(analysis.residual), analysis),
             _to_probabilities(analysis.reliability, result),
         ]
@@ -106,8 +116,11 @@ def _on_costs(costs: Costs, cost_bps: float) -> str:
 def caveats(model: ModelResult, result: Result) -> list[str]:
     """The few sentences that go with "Use"."""
     analysis = model.analysis
-    if analysis is None or _is_about_timing(analysis, result):
+    if analysis is None:
         return []
+    if _is_about_timing(analysis, result):
+        on_costs = _on_costs(analysis.timing_costs, result.cost_bps) if analysis.timing_costs else ""
+        return [f"Trade it by holding all subjects long or short together. {on_costs}".strip()]
     found = []
     if analysis_notes.mostly_the_market(model):
         found.append(analysis_notes.mostly_the_market(model))
@@ -118,6 +131,11 @@ def caveats(model: ModelResult, result: Result) -> list[str]:
         found.append(
             f"Its edge may be no more than {closest}: with {taken_out(residual)} taken out, its IC is "
             f"{plain_range(residual.ic, 3)}."
+        )
+    if residual and residual.untested_groups:
+        found.append(
+            f"Few of its bets are entered with another of the same {residual.untested_groups}, so its edge may still "
+            "be a bet on those groups."
         )
     found.append(analysis_notes.few_subjects(analysis))
     if analysis.reliability and _scores_worse(analysis.reliability, result):
@@ -141,8 +159,16 @@ def on_the_blend(result: Result) -> list[str]:
     residuals = [model.analysis.residual for model in lines if model.analysis]
     if _to_costs(record.costs, result.cost_bps) or any(map(_to_exposures, [record.residual, *residuals])):
         return []
-    return [
+    if any(_to_probabilities(model.analysis.reliability, result) for model in lines if model.analysis):
+        return []
+    sentence = (
         f"Consider an equal blend of {listed(members)}. Chosen on earlier dates, "
         f"such a blend had an IC of {middle(record.ic, 3)} on later ones, against {middle(record.leader_ic, 3)} for "
-        "the leader alone."
-    ]
+        "the leader alone"
+    )
+    if not record.costs or not record.leader_costs:
+        return [f"{sentence}."]
+    sharpe, leader_sharpe = record.costs.net_sharpe, record.leader_costs.net_sharpe
+    if sharpe.value < leader_sharpe.value:
+        return []
+    return [f"{sentence}, and a Sharpe ratio of {middle(sharpe)} against {middle(leader_sharpe)}."]

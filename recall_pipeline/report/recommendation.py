@@ -199,7 +199,7 @@ def _choice(board: Leaderboard, result: Result) -> list[str]:
     ]
     steps += [_challenge(challenge, board.measure) for challenge in board.challenges]
     timers = [m.model for m in result.ranked if m.clean and m.clean.timing and _is_clear(m.clean.timing)]
-    if timers and board.measure == "ic":
+    if timers and board.measure == "ic" and not result.yes_no:
         steps.append(f'{listed(timers)} may time the market. To rank on that, set rank_by = "timing".')
     return steps
 

@@ -16,7 +16,7 @@ from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.metrics.ranked_bets import RankedBets
 from recall_pipeline.metrics.reliability import reliability
 from recall_pipeline.metrics.resemblance import resemblances
-from recall_pipeline.metrics.residual import residual_ic
+from recall_pipeline.metrics.residual import has_peers, residual_ic
 from recall_pipeline.metrics.steadiness import steadiness
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.results.analysis_types import Analysis, Blend, BlendRecord, Residual
@@ -36,7 +36,8 @@ def _residual(ranked: RankedBets, exposures: Exposures) -> Residual | None:
     ic = figure(series)
     if ic is None:
         return None
-    return Residual(ic, min(2 * series.estimate.p_positive, 1.0), exposures.named, exposures.has_past_returns)
+    untested = exposures.groups.column if exposures.groups and not has_peers(ranked, exposures) else None
+    return Residual(ic, min(2 * series.estimate.p_positive, 1.0), exposures.named, exposures.has_past_returns, untested)
 
 
 def analyse(
@@ -117,8 +118,13 @@ def _corrected(analyses: dict[str, Analysis], result: Result) -> dict[str, Analy
     }
 
 
-def _with(line: ModelResult, analysis: Analysis | None) -> ModelResult:
-    if line.rank and analysis and analysis.costs and analysis.costs.loses_money:
+def _with(line: ModelResult, analysis: Analysis | None, clean: CleanSignal | None, by_timing: bool) -> ModelResult:
+    if analysis is None or clean is None:
+        return line
+    if by_timing and analysis.across_subjects and analysis.costs:
+        analysis = replace(analysis, timing_costs=costs(clean.backtest.of_the_market(), clean.period))
+    trading = analysis.timing_costs or analysis.costs
+    if line.rank and trading and trading.loses_money:
         return replace(line, analysis=analysis, warnings=[*line.warnings, "unprofitable"])
     return replace(line, analysis=analysis)
 
@@ -143,8 +149,9 @@ def with_analysis(
     fewest = {line.model: 1 if line.rank else FEWEST_BETS for line in result.models}
     found = {model: analyse(clean, exposures, names, fewest[model]) for model, clean in signals.items()}
     analyses = _corrected({model: analysis for model, analysis in found.items() if analysis}, result)
+    by_timing = result.leaderboard is not None and result.leaderboard.measure == "timing"
     return replace(
         result,
-        models=[_with(line, analyses.get(line.model)) for line in result.models],
+        models=[_with(line, analyses.get(line.model), signals.get(line.model), by_timing) for line in result.models],
         blend=_blend(result, signals, exposures),
     )

@@ -60,6 +60,49 @@ def test_a_sector_bet_gives_way_to_a_weaker_stock_picker():
     assert not any("blend" in step for step in others)
 
 
+def test_groups_are_taken_out_of_subjects_too_few_for_a_cross_section():
+    used = {"sector bet": 0, "picker": 0}
+    for seed in range(10):
+        world = World(replace(STOCKS, dates=600, subjects=4), seed)
+        sectors = world.subject % 2
+        own = centred(world.news, world.step * 2 + sectors)
+        for name, part in (("sector bet", world.news - own), ("picker", own)):
+            model = world.model("m", 0, 0.4 * part + world.noise(0))
+            used[name] += advice(result_of(world, [model], columns={"g": sectors}, groups="g")).startswith("Use m")
+    assert used["sector bet"] <= 2
+    assert used["picker"] == 10
+
+
+def test_groups_of_one_subject_each_are_said_to_be_untested():
+    world = World(STOCKS, 0)
+    picker = world.model("m", 0, 0.15 * sector_parts(world)[2] + world.noise(0))
+    alone = advice(result_of(world, [picker], columns={"g": world.subject}, groups="g"))
+    assert alone.startswith("Use m")
+    assert "may still be a bet on those groups" in alone
+
+
+def test_a_market_timer_is_charged_for_the_portfolio_that_it_would_hold():
+    world = World(replace(STOCKS, dates=400), 0)
+    market = world.timeline.moment_means(world.news)[world.step]
+    timer = [world.model("m", 0, 0.5 * market + world.noise(1) + 0.1 * world.noise(0))]
+    cheap, dear = (result_of(world, timer, cost, measure="timing") for cost in (2, 100))
+    assert (advice(cheap)[:6], cheap.models[0].warnings) == ("Use m.", [])
+    assert (advice(dear)[:11], dear.models[0].warnings) == ("Don't use m", ["unprofitable"])
+
+
+def test_a_blend_with_a_higher_ic_is_not_advised_once_its_trading_costs_more():
+    world = World(replace(STOCKS, dates=600), 0)
+    slow = np.repeat(world.random.standard_normal((30, 30)), 20, axis=0).ravel()
+    fast = [world.noise(0), world.noise(0)]
+    returns = world.panel.returns + 0.002 * slow + 0.0016 * sum(fast)
+    world.panel = replace(world.panel, returns=returns, directions=np.sign(returns).astype(np.int8))
+    models = [world.model(f"m{number}", 0, signal) for number, signal in enumerate([slow, *fast])]
+    assert "Consider an equal blend" in advice(result_of(world, models))
+    dear = result_of(world, models, 15)
+    assert dear.blend.record.costs.net_sharpe.lo > 0
+    assert "blend" not in advice(dear)
+
+
 def test_a_residual_edge_is_corrected_for_the_number_of_models():
     world = World(replace(STOCKS, dates=60), 0)
     own = sector_parts(world)[2]
