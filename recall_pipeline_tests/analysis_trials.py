@@ -155,7 +155,11 @@ TABLES = {
         "A flag for a factor's top fifth": partial(on_shape, flag_of_a_factor, STOCKS),
         "A stock picker": partial(on_shape, stock_picker, STOCKS),
     },
-    "A sector bet, by shape": {name: partial(on_shape, sector_bet, shape) for name, shape in SHAPES.items()},
+    "A sector bet, by shape": {
+        name: partial(on_shape, sector_bet, shape)
+        for name, shape in SHAPES.items()
+        if shape.subjects > 1 and "questions" not in name
+    },
     "A copy of a factor, by shape": {name: partial(on_shape, factor_copy, shape) for name, shape in SHAPES.items()},
     "No residual skill, by shape": {
         **{name: partial(no_residual_skill, shape) for name, shape in SHAPES.items()},

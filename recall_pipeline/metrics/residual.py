@@ -19,7 +19,10 @@ _HIGHEST_DEGREE, _BETS_A_COEFFICIENT = 3, 25
 # A moment gets loadings of its own if it has this many bets for each factor, beyond one for each group.
 _BETS_A_LOADING = 5
 # A signal that copies a factor may follow it in steps, which no polynomial fits. So it is also averaged in bins.
-_MOST_BINS, _BETS_A_BIN = 100, 50
+# Each bin takes one bet's worth of the signal with it, so all the factors' bins together take about 2%.
+_BETS_A_BIN = 100
+# What is left of a signal is scaled up as if it had at least this share of the signal's deviation.
+_LEAST_SHARE_LEFT = 0.1
 # A fit on earlier bets is renewed this often. Its ridge penalty is about one bet's worth, so that it can start at once.
 _REFITS, _RIDGE = 100, 0.3
 
@@ -30,9 +33,8 @@ def _polynomials(factors: list[np.ndarray], bets: int) -> list[np.ndarray]:
     return [column for ranks in factors for column in legvander(2 * ranks, degree).T[1:]]
 
 
-def _signal_by_bins(part: CrossSectionBets, factor: Factor) -> list[np.ndarray]:
+def _signal_by_bins(part: CrossSectionBets, factor: Factor, count: int) -> list[np.ndarray]:
     """The signal's mean in bins of the factor's rank at its moment, and of its value. The blanks are one bin."""
-    count = int(np.clip(len(part.bets) // _BETS_A_BIN, 1, _MOST_BINS))
     values = factor.values[part.bets]
     known = ~np.isnan(values)
     overall = np.zeros(len(values))
@@ -75,6 +77,12 @@ def _less_fit_by_moment(targets: np.ndarray, columns: list[np.ndarray], steps: n
     return np.array(remaining)
 
 
+def _shrinkage(residuals: np.ndarray, signal: np.ndarray) -> float:
+    """A correlation scales what is left of a signal to full size. Where little is left, that is the fit's own error."""
+    least = _LEAST_SHARE_LEFT * signal.std()
+    return min(float(residuals.std() / least), 1.0) if least else 1.0
+
+
 def _in_cross_sections(
     part: CrossSectionBets, exposures: Exposures, groups: np.ndarray | None
 ) -> tuple[np.ndarray, int]:
@@ -82,14 +90,16 @@ def _in_cross_sections(
     factors = [part.ranks_of(factor) for factor in exposures.factors]
     # Among a few subjects, a rank leaves out much of what a factor's value says.
     values = [factor.z_scores_by_moment[part.bets] for factor in exposures.factors]
-    steps = [column for each in exposures.factors if not each.is_past_return for column in _signal_by_bins(part, each)]
-    columns = [centred(column, peers) for column in [*_polynomials(factors, len(peers)), *values, *steps]]
+    named = [factor for factor in exposures.factors if not factor.is_past_return]
+    bins = max(len(peers) // (_BETS_A_BIN * max(len(named), 1)), 1)
+    by_bins = [column for factor in named for column in _signal_by_bins(part, factor, bins)]
+    columns = [centred(column, peers) for column in [*_polynomials(factors, len(peers)), *values, *by_bins]]
     targets = _less_pooled_fit(np.array([centred(part.signal, peers), centred(part.outcomes, peers)]), columns)
     freedom = np.bincount(part.steps, 1 - 1 / np.bincount(peers)[peers])
     is_large = (freedom >= _BETS_A_LOADING * len(factors))[part.steps]
     linear = [np.where(is_large, centred(ranks, peers), 0) for ranks in factors]
     signal, outcomes = _less_fit_by_moment(targets, linear, part.steps)
-    return part.terms(signal, outcomes), len(columns)
+    return part.terms(signal, outcomes) * _shrinkage(signal, part.signal), len(columns)
 
 
 def _alone(
