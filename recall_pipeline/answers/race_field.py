@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -60,10 +60,10 @@ class RaceField:
             log.info(
                 "The race asks %d models about %d dates.", len(places), max(each.dates for each in places.values())
             )
-        return self._for_each(places, self._signal)
+        return self._for_each(places, self._signal, with_recall=False)
 
     def entries(self, places: Mapping[str, RacePlace]) -> dict[str, RankingEntry]:
-        return self._for_each(places, self._entry)
+        return self._for_each(places, self._entry, with_recall=True)
 
     def _signal(self, key: str, answers: pd.DataFrame) -> ModelSignal:
         questions = self.models[key].questions
@@ -93,9 +93,14 @@ class RaceField:
             minimums=minimums(self.study, questions.panel, cutoff.cutoff, evidence),
         )
 
-    def _for_each(self, places: Mapping[str, RacePlace], read: Callable[[str, pd.DataFrame], T]) -> dict[str, T]:
+    def _for_each(
+        self, places: Mapping[str, RacePlace], read: Callable[[str, pd.DataFrame], T], with_recall: bool
+    ) -> dict[str, T]:
         def answers(key: str) -> pd.DataFrame:
-            return self.models[key].at(places[key]).answers(fetch=not self.is_a_quote)
+            questioning = self.models[key].at(places[key])
+            if not with_recall:
+                questioning = replace(questioning, max_recall_rows=0)
+            return questioning.answers(fetch=not self.is_a_quote)
 
         remote = [key for key in places if kind_of(self.models[key].model.source).is_remote]
         found = {}

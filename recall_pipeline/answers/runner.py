@@ -55,7 +55,7 @@ class BackendRunner:
     """Asks one backend. `known` is an earlier table of its answers, which spares reading those replies again.
 
     With `stop_if_unreadable`, a model is first asked a sample of its forecasts. If most of those replies can't be read,
-    it is asked nothing more.
+    it is asked nothing more. With `keeps_answers`, what it reads is known from then on, as a race asks much again.
     """
 
     def __init__(
@@ -64,6 +64,7 @@ class BackendRunner:
         known: pd.DataFrame | None = None,
         *,
         stop_if_unreadable: bool = True,
+        keeps_answers: bool = False,
         min_k_pp_floor: float = MIN_K_PP_FLOOR,
     ) -> None:
         self.backend = backend
@@ -72,6 +73,7 @@ class BackendRunner:
             is_answered = ~known["refused"] & ~readability.unasked(known)
             answered = known.loc[is_answered, ["question", *ANSWER_COLUMNS]]
             self._known = answered.drop_duplicates("question").set_index("question")
+        self._keeps_answers = keeps_answers
         self._min_k_pp_floor = min_k_pp_floor
         self._needs_sample = stop_if_unreadable and backend.replies_in_text
         self._why_unreadable: str | None = None
@@ -163,6 +165,11 @@ class BackendRunner:
         if not tables:
             tables.append(tabulate([], [], "none"))
         distinct = tables[0] if len(tables) == 1 else pd.concat(tables)
+        if self._keeps_answers and batches:
+            # A reply with a problem may yet be asked for again, such as one that was cut off.
+            is_settled = distinct["problem"].isna().to_numpy(copy=True)
+            is_settled[: 0 if self._known is None else len(self._known)] = True
+            self._known = distinct[is_settled]
         lines = distinct.take(distinct.index.get_indexer(hashed["question"].to_numpy()))
         lines.index = hashed.index
         for position, name in enumerate(["arm", "row_id", "question"]):

@@ -96,7 +96,7 @@ def ask_in_rounds(
         forecasts = questions[arm == "masked"].assign(tokens=False)
     choices = questions[arm.isin(list(CHOICES)) & is_exposed].groupby("arm").head(_CHOICES_EACH)
     recall = questions[arm == "recall"]
-    if not scored and not is_exposed.any():
+    if not max_recall_rows or (not scored and not is_exposed.any()):
         recall = recall.head(0)
     rounds: list[pd.DataFrame] = []
 

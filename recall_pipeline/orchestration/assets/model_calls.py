@@ -181,7 +181,8 @@ def question_model(
     known = None
     if last and last.value(AnswerMetadata, ANSWER_METADATA).reading == version:
         known = last.table().merge(last.table(LIKELIHOODS), how="left")
-    questioning = ModelQuestioning.of(BackendRunner(backend, known), questions, context.model, context.study)
+    runner = BackendRunner(backend, known, keeps_answers=context.study.settings.race is not None)
+    questioning = ModelQuestioning.of(runner, questions, context.model, context.study)
     if race:
         questioning = race.applied_to(questioning)
     model = questioning.model
