@@ -16,6 +16,12 @@ class Interval:
     lo: float
     hi: float
 
+    @classmethod
+    def around(cls, value: float, half_width: float, lowest: float, highest: float) -> "Interval":
+        """Clipped to the values that the measure can take."""
+        ends = value, value - half_width, value + half_width
+        return cls(*(float(min(max(end, lowest), highest)) for end in ends))
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -52,8 +58,7 @@ class Estimate:
         return self.quantile() * math.sqrt(self.variance) if self.freedom else math.inf
 
     def interval(self, lowest: float = -1.0, highest: float = 1.0) -> Interval:
-        ends = self.value, self.value - self.half_width, self.value + self.half_width
-        return Interval(*(float(min(max(end, lowest), highest)) for end in ends))
+        return Interval.around(self.value, self.half_width, lowest, highest)
 
 
 # What no rows tell.

@@ -35,9 +35,7 @@ def sequence_half_width(estimate: Estimate, dates: int) -> float:
 
 def sequence_interval(estimate: Estimate, dates: int, lowest: float = -1.0, highest: float = 1.0) -> Interval:
     """Today's interval of the 95% confidence sequence, for an estimate from this many dates."""
-    half_width = sequence_half_width(estimate, dates)
-    ends = estimate.value, estimate.value - half_width, estimate.value + half_width
-    return Interval(*(float(min(max(end, lowest), highest)) for end in ends))
+    return Interval.around(estimate.value, sequence_half_width(estimate, dates), lowest, highest)
 
 
 def anytime_p_positive(estimate: Estimate, dates: int) -> float:
