@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recall_pipeline.metrics.backtest import Backtest
+from recall_pipeline.metrics.figures import FEWEST_BETS
 from recall_pipeline.mia.audit_result import Audit
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.results.chart import GREY, Chart, Line, on_one_scale
@@ -17,7 +18,7 @@ from recall_pipeline.stats.timeline import ALWAYS
 from recall_pipeline.study.study import Study
 
 ROWS_SHOWN, CHARACTERS_SHOWN, SUBJECTS_SHOWN = 5, 1500, 12
-_MOST_POINTS, _MOST_PERIODS, _FEWEST_ROWS = 400, 8, 30
+_MOST_POINTS, _MOST_PERIODS = 400, 8
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
 def _live_equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
     lines: list[Line] = []
     for model in models:
-        if model.live is not None and model.live.sum() >= _FEWEST_ROWS:
+        if model.live is not None and model.live.sum() >= FEWEST_BETS:
             lines += _curve(model.backtest.restricted_to(model.live), model.id, colour=len(lines))
     if not lines:
         return None
@@ -133,11 +134,11 @@ def _hit_rates(label: str, colour: int, days: np.ndarray, hits: np.ndarray, cuto
     """The hit rate in periods of about equally many rows, none of which spans the cutoff or splits a date."""
     xs, ys = [], []
     for side in (days <= np.datetime64(cutoff), days > np.datetime64(cutoff)):
-        if side.sum() >= _FEWEST_ROWS:
-            numbers, count = days[side].view(int), min(side.sum() // _FEWEST_ROWS, _MOST_PERIODS)
+        if side.sum() >= FEWEST_BETS:
+            numbers, count = days[side].view(int), min(side.sum() // FEWEST_BETS, _MOST_PERIODS)
             period = np.searchsorted(np.quantile(numbers, np.arange(1, count) / count), numbers)
             sizes = np.bincount(period)
-            shown = sizes >= _FEWEST_ROWS / 2  # A busy date can leave the next period almost empty.
+            shown = sizes >= FEWEST_BETS / 2  # A busy date can leave the next period almost empty.
             xs += (np.bincount(period, numbers)[shown] / sizes[shown]).tolist()
             ys += (np.bincount(period, hits[side])[shown] / sizes[shown]).tolist()
     return [Line(label, xs, ys, colour)] if len(xs) > 1 else []
@@ -162,7 +163,7 @@ def _hit_rate_chart(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date, 
     cutoffs = [(GREY, cutoff)] if _is_drawn(cutoff, days) and not is_live_only else []
     if cutoffs:
         caption += " Memory shows as a fall at the cutoff, which is the upright line."
-    if cutoffs and 0 < np.count_nonzero(days > np.datetime64(cutoff)) < _FEWEST_ROWS:
+    if cutoffs and 0 < np.count_nonzero(days > np.datetime64(cutoff)) < FEWEST_BETS:
         caption += " The rows after it are too few to draw."
     span = [float(days.min().view(int)), float(days.max().view(int))]
     return Chart("Share called right, over time", caption, "date", "share", lines, cutoffs, x_range=span)
@@ -191,7 +192,7 @@ def details(rows: pd.DataFrame, records: pd.DataFrame, assessment: Assessment) -
     p, exposed, lines = records["p_memorized"].to_numpy(float), days <= np.datetime64(cutoff), []
     for colour, (label, side) in enumerate((("after the cutoff", ~exposed), ("before it", exposed))):
         counts, edges = np.histogram(p[side & ~np.isnan(p)], 20, (0, 1))
-        if counts.sum() >= _FEWEST_ROWS:
+        if counts.sum() >= FEWEST_BETS:
             shares = counts / counts.sum()
             lines.append(Line(label, edges.repeat(2)[1:-1].tolist(), shares.repeat(2).tolist(), colour))
     caption = "Rows to the right, with a higher p_memorized, look more familiar. Two heaps can be memory, or drift."
