@@ -3,7 +3,6 @@
 It makes the assets itself: importing Dagster takes longer than a morning's requests, and a deadline may be near.
 """
 
-import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -34,7 +33,6 @@ from recall_pipeline.orchestration.running import chosen_models
 from recall_pipeline.results.forecasts import default_models
 from recall_pipeline.stamps import Stored
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 

@@ -141,7 +141,7 @@ def bring_up_to_date(
     inputs = None
     if _models_to_run(context, model_ids, run_all) is not None:
         inputs = checked_inputs(context.study, files)  # Bad input is refused before the folder is touched.
-        Ledger.of(context.store)
+        Ledger.of(context.store)  # So is a broken ledger, before any model is called.
     with exclusive_access(context.store):
         # Another command may have written to the folder while this one waited.
         due = _models_to_run(context, model_ids, run_all)

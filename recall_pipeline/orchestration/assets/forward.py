@@ -16,7 +16,7 @@ from recall_pipeline.answers.runner import BackendRunner
 from recall_pipeline.answers.selection import fitted_to
 from recall_pipeline.backends.protocol import Quote
 from recall_pipeline.backends.registry import kind_of
-from recall_pipeline.orchestration.assets import shared_inputs  # noqa: F401  (it declares the upstream asset)
+from recall_pipeline.orchestration.assets.shared_inputs import IMPORTED_OPEN_ANSWERS, OPEN_ROWS
 from recall_pipeline.orchestration.graph import FORWARD, MODEL_SETTINGS, AssetContext, AssetOutput, asset, identity
 from recall_pipeline.report.formatting import count
 from recall_pipeline.results import forecasts as forecast_file
@@ -25,8 +25,6 @@ from recall_pipeline.stamps import Stored
 from recall_pipeline.store import read_json_if_any, write_parquet, write_text
 
 log = logging.getLogger(__name__)
-OPEN_ROWS = "open_rows.parquet"
-IMPORTED_OPEN_ANSWERS = "imported_open_answers.parquet"
 
 
 def last_result(context: AssetContext) -> Result | None:

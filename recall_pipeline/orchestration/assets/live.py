@@ -9,8 +9,7 @@ from recall_pipeline.answers.ledger import Ledger
 from recall_pipeline.answers.live_rows import LiveAnswers
 from recall_pipeline.answers.selection import fitted_to
 from recall_pipeline.backends.registry import kind_of
-from recall_pipeline.orchestration.assets.forward import IMPORTED_OPEN_ANSWERS, OPEN_ROWS
-from recall_pipeline.orchestration.assets.shared_inputs import rows_and_panel
+from recall_pipeline.orchestration.assets.shared_inputs import IMPORTED_OPEN_ANSWERS, OPEN_ROWS, rows_and_panel
 from recall_pipeline.orchestration.graph import AssetContext
 from recall_pipeline.ranking.live_record import LedgerSummary
 from recall_pipeline.results.types import Assessment

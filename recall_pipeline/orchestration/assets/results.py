@@ -11,6 +11,7 @@ from recall_pipeline.answers.ledger import Ledger
 from recall_pipeline.answers.live_rows import LiveAnswers
 from recall_pipeline.answers.metadata import Reference
 from recall_pipeline.answers.selection import minimums
+from recall_pipeline.orchestration.assets import forward  # noqa: F401  (it declares an asset that top3 follows)
 from recall_pipeline.orchestration.assets.live import ledger_summary, live_answers
 from recall_pipeline.orchestration.assets.model_calls import REFERENCE
 from recall_pipeline.orchestration.assets.shared_inputs import CARRIED, exposures_for, forecast_for, rows_and_panel

@@ -26,6 +26,8 @@ from recall_pipeline.rows.questions import questions as all_questions
 from recall_pipeline.stamps import Stored
 from recall_pipeline.store import write_json, write_parquet
 
+OPEN_ROWS = "open_rows.parquet"
+IMPORTED_OPEN_ANSWERS = "imported_open_answers.parquet"
 CARRIED = "carried_columns.parquet"
 
 
@@ -73,9 +75,9 @@ def evaluation_rows(
     migrations.write_guard_files(context.store)
     files = [
         write_parquet(context.path("evaluation_rows.parquet"), inputs.rows),
-        write_parquet(context.path("open_rows.parquet"), inputs.open_rows),
+        write_parquet(context.path(OPEN_ROWS), inputs.open_rows),
         write_imported(context.path("imported_answers.parquet"), inputs.imported),
-        write_imported(context.path("imported_open_answers.parquet"), inputs.imported_open),
+        write_imported(context.path(IMPORTED_OPEN_ANSWERS), inputs.imported_open),
         write_parquet(context.path("exposures.parquet"), inputs.exposures),
         write_carried(context.path(CARRIED), inputs.carried),
         write_json(context.path("rows.json"), RowNotes(inputs.cutoffs, inputs.advice, inputs.live_only)),
