@@ -36,6 +36,19 @@ UNFINISHED_MODELS = "unfinished_models"
 _GROUP_EXTERNAL_DEPS = {INPUTS: (STUDY,), PER_MODEL: (), RESULTS: (STUDY, UNFINISHED_MODELS), FORWARD: ()}
 
 
+def source_version(package: Path) -> str:
+    """Return the release's number with a hash of its code and templates, so that any edit to them changes it."""
+    files = sorted(path for pattern in ("*.py", "*.jinja", "*.css") for path in package.rglob(pattern))
+    # An installed package also holds the default study's folder. An editor's lock files begin with a dot.
+    names = [path.relative_to(package).as_posix() for path in files if not path.name.startswith(".")]
+    hashes = {name: file_digest(package / name) for name in names if not name.startswith("data/")}
+    return f"{VERSION}+{digest(hashes)[:12]}"
+
+
+# Taken at import, since a process goes on running the code that it has loaded.
+SOURCE_VERSION = source_version(Path(__file__).parents[1])
+
+
 class NotReady(InputError):
     """An upstream asset has to be materialised first. It is no fault of the model."""
 
@@ -148,8 +161,8 @@ class Asset:
 
     @property
     def code_version(self) -> str:
-        """The package's version, so that an upgrade outdates its files, unless it has a version of its own."""
-        return self.own_version or VERSION
+        """That of the whole source, so that any change to it outdates the asset, unless it has its own version."""
+        return self.own_version or SOURCE_VERSION
 
     @property
     def per_model(self) -> bool:

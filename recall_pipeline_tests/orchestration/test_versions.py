@@ -1,6 +1,7 @@
 """An upgrade makes every result again, and by itself asks and plants nothing again."""
 
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -11,20 +12,19 @@ from recall_pipeline.orchestration.assets import model_calls
 from recall_pipeline.orchestration.assets.evaluation import model_evaluation
 from recall_pipeline.orchestration.assets.shared_inputs import evaluation_rows
 from recall_pipeline.orchestration.defs import standalone_defs
-from recall_pipeline.orchestration.graph import ASSETS, AssetContext, Snapshot, materialise
+from recall_pipeline.orchestration.graph import ASSETS, SOURCE_VERSION, AssetContext, Snapshot, materialise
 from recall_pipeline.store import FORMAT_VERSION, Store, digest, write_text
 from recall_pipeline.study.models import PLANTED_RECORD
-from recall_pipeline.version import VERSION
 from recall_pipeline_tests.stand_in import Pretender
 from recall_pipeline_tests.studies import made_up_rows
-from recall_pipeline_tests.support import CUTOFF, hosted_study, listed, loaded
+from recall_pipeline_tests.support import CUTOFF, ROOT, command, hosted_study, listed, loaded
 
 # What each asset that calls a model writes for the study below, by its `own_version`. Never edit a released entry:
 # raise the asset's version and add one, or users' folders keep what the old code wrote.
 FINGERPRINTS = {
-    "reference_features": {"2": "7484e708f3780014"},
+    "reference_features": {"2": "7484e708f3780014", "3": "896dc337a80b87f5"},
     "planted_model": {"1": "b2bd585858eab39d"},
-    "model_answers": {"2": "c5c57088dd55ba60", "3": "7b45cb2b188f1905"},
+    "model_answers": {"2": "c5c57088dd55ba60", "3": "7b45cb2b188f1905", "4": "99e9e7fc9518be41"},
 }
 # The stand-in's address, and a hash of it, differ from run to run.
 VARYING_FIELDS = ("source", "reading")
@@ -84,22 +84,39 @@ def test_an_asset_that_calls_a_model_writes_what_its_version_always_wrote(contex
     assert found == {name: known.get(ASSETS[name].code_version) for name, known in FINGERPRINTS.items()}
 
 
-def test_every_other_asset_has_the_package_s_version():
+def test_every_other_asset_has_the_source_s_version():
     versions = {spec.key.path[-1]: spec.code_version for spec in standalone_defs().resolve_all_asset_specs()}
-    assert {name for name in ASSETS if versions[name] != VERSION} == set(FINGERPRINTS)
+    assert {name for name in ASSETS if versions[name] != SOURCE_VERSION} == set(FINGERPRINTS)
 
 
 def test_a_new_release_outdates_the_verdict_and_asks_and_plants_nothing(context, monkeypatch):
     model, planted = context.for_model("m"), context.for_model("planted")
     make(model_evaluation, model)
     make(model_calls.planted_model, planted)
-    monkeypatch.setattr("recall_pipeline.orchestration.graph.VERSION", "next")
+    monkeypatch.setattr("recall_pipeline.orchestration.graph.SOURCE_VERSION", "next")
     monkeypatch.setattr(model_calls, "plant", lambda *_: pytest.fail("it was planted again"))
     monkeypatch.setattr(AssetContext, "backend", lambda *_: pytest.fail("a model was opened"))
     assert Snapshot(context).current(model_evaluation, "m") is None
     make(model_evaluation, model)
     make(model_calls.planted_model, planted)
     assert Snapshot(context).current(model_evaluation, "m")
+
+
+def test_an_edit_to_the_source_makes_the_report_again_and_asks_nothing(tmp_path, server):
+    package = shutil.copytree(ROOT / "recall_pipeline", tmp_path / "code" / "recall_pipeline")
+    study = hosted_study(tmp_path, server, made_up_rows(30))
+
+    def run():
+        return command("python", "-m", "recall_pipeline", "run", study, cwd=package.parent, RECALL_OUT=tmp_path / "out")
+
+    run()
+    assert "Nothing has changed" in run().stderr
+    server.seen.clear()
+    with (package / "report" / "page.css").open("a") as styles:
+        styles.write(".added-by-an-edit {}")
+    run()
+    assert ".added-by-an-edit" in (tmp_path / "out" / "report.html").read_text()
+    assert not server.seen
 
 
 def test_a_model_that_format_1_planted_is_not_planted_again(context, monkeypatch):
