@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -80,6 +81,13 @@ def _json_values(answers: pd.DataFrame) -> list[dict[str, Any]]:
         date=answers["date"].dt.strftime("%Y-%m-%d"), deadline=answers["deadline"].dt.strftime("%Y-%m-%dT%H:%M:%SZ")
     )
     return pa.Table.from_pandas(written, preserve_index=False).to_pylist()
+
+
+def _is_repeat(answers: pd.DataFrame, known: pd.DataFrame) -> np.ndarray:
+    """Return which answers add nothing to the known lines. A signal is new if only a blank came before it."""
+    lines = pd.concat([each[ANSWER_KEY].assign(is_blank=each["signal"].isna()) for each in (known, answers)])
+    is_repeat = lines.duplicated() | (lines["is_blank"] & lines.duplicated(ANSWER_KEY))
+    return is_repeat.to_numpy()[len(known) :]
 
 
 @dataclass
@@ -180,8 +188,7 @@ class Ledger:
         with self.store.lock("ledger"):
             self._read_on()  # Another process may have written since.
             known = self.lines(answers["model"].iloc[0])
-            known = known.loc[known["date"].isin(answers["date"].unique()), ANSWER_KEY]
-            is_repeat = pd.concat([known, answers[ANSWER_KEY]]).duplicated().to_numpy()[len(known) :]
+            is_repeat = _is_repeat(answers, known[known["date"].isin(answers["date"].unique())])
             if not is_repeat.all():
                 self._write(self._chained(answers[~is_repeat]))
                 self._read_on()

@@ -98,6 +98,17 @@ def _is_among(these: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
     return (these.merge(others.drop_duplicates(), how="left", indicator=True)["_merge"] == "both").to_numpy()
 
 
+def _is_replaced_blank(lines: pd.DataFrame) -> pd.Series:
+    """Return which lines have no signal, and come before a timely signal for the same row."""
+    is_timely_signal = lines["signal"].notna() & (lines["answered_at"] <= lines["deadline"])
+
+    def is_followed(key: list[str]) -> pd.Series:
+        return is_timely_signal[::-1].groupby([lines[name] for name in key], dropna=False).cummax()[::-1]
+
+    # If its question is gone, only its id can say which row it was about.
+    return lines["signal"].isna() & (is_followed(QUESTION_KEY) | (~lines["has_row"] & is_followed([*_BET, "row_id"])))
+
+
 def _is_second_answer(lines: pd.DataFrame) -> pd.Series:
     """Return which lines follow one about the same row: with the same question, or with one that is since gone."""
     same_row = [lines[name] for name in [*_BET, "row_id"]]
@@ -131,6 +142,7 @@ def from_ledger(
     deadlines = present.groupby(QUESTION_KEY, dropna=False, as_index=False).agg(present_deadline=("deadline", "min"))
     lines = lines.merge(deadlines, how="left", on=QUESTION_KEY, indicator="has_row")
     lines = lines.assign(has_row=lines["has_row"] == "both", is_own=is_from(lines, who_answers(source, abilities)))
+    lines = lines[~_is_replaced_blank(lines)]
     fates = _fates(lines, present)
 
     answered = present.merge(

@@ -30,15 +30,16 @@ def read(rows):
     return table[~table["is_open"]].reset_index(drop=True), table[table["is_open"]]
 
 
-def judged(mornings, final):
-    """Each of `mornings` is the rows at one forecast, an hour after the one before."""
+def judged(mornings, final, blank=()):
+    """Each of `mornings` is the rows at one forecast, an hour after the one before. Those in `blank` get no signal."""
     with tempfile.TemporaryDirectory() as folder:
         ledger = Ledger.of(Store.at(folder))
         for hour, rows in enumerate(mornings):
             open_rows = read(rows)[1]
+            signal = float("nan") if hour in blank else hour + 1.0
             with at(5, hour):
                 questions = OpenQuestions(ledger, SOURCE, imported.ABILITIES, open_rows)
-                questions.record(open_rows.assign(signal=hour + 1.0, direction=1.0, probability=0.5))
+                questions.record(open_rows.assign(signal=signal, direction=1.0, probability=0.5))
         return from_ledger(ledger.lines(), SOURCE, imported.ABILITIES, *read(final)), ledger.length
 
 
@@ -57,6 +58,20 @@ def test_a_question_that_is_reworded_and_asked_again_has_no_live_answer():
     first, second = headline("A", "one wording"), headline("A", "another")
     live, _ = judged([[first], [second]], resolved([second]))
     assert (len(live.answers), live.counts) == (0, LiveCounts(reworded=1, repeated=1))
+
+
+def test_a_blank_gives_way_to_the_first_timely_signal_even_with_other_wording():
+    first, second = headline("A", "one wording"), headline("A", "another")
+    live, lines = judged([[first]] * 5, resolved([first]), blank=[0, 1, 3])
+    assert (live.answers["signal"].tolist(), live.counts, lines) == ([3], LiveCounts(), 2)
+    live, _ = judged([[first], [second]], resolved([second]), blank=[0])
+    assert (live.answers["signal"].tolist(), live.counts) == ([2], LiveCounts())
+
+
+def test_a_blank_stands_against_a_late_signal():
+    row = headline("A", "news", deadline=f"{day(5)} 00:30")
+    live, _ = judged([[row], [row]], resolved([row]), blank=[0])
+    assert (live.answers["signal"].isna().tolist(), live.counts) == ([True], LiveCounts(repeated=1))
 
 
 def test_a_deadline_that_is_moved_to_before_the_answer_leaves_it_missing():
