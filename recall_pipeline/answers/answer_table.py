@@ -3,25 +3,26 @@
 from collections.abc import Iterable
 from itertools import islice
 from operator import attrgetter
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.backends.protocol import Evidence, Prediction
+from recall_pipeline.backends.protocol import Evidence, Prediction, Status
 from recall_pipeline.mia.features import CORE_FEATURES, MIN_K_PP_FLOOR
 from recall_pipeline.mia.tokens import feature_matrix
 
 KEY = ["arm", "row_id"]
+STATUS = pd.CategoricalDtype(get_args(Status))
 # Each column's type, and the attribute of a Prediction that it holds.
-_COLUMNS: dict[str, tuple[type | str, str]] = {
+_COLUMNS: dict[str, tuple[Any, str]] = {
     "signal": (float, "signal"),
     "direction": (float, "direction"),
     "confidence": (float, "confidence"),
     "probability": (float, "probability"),
     "problem": ("str", "problem"),
     "reply": ("str", "content"),
-    "refused": (bool, "refused"),
+    "status": (STATUS, "status"),
     "cites_web": (bool, "cites_web"),
     "cost_usd": (float, "cost_usd"),
 }
@@ -49,8 +50,13 @@ def tabulate(
     columns: dict[str, Any] = {}
     for position, (name, (dtype, _)) in enumerate(_COLUMNS.items()):
         values = [line[position] for line in lines]
-        columns[name] = pd.array(values, dtype) if dtype == "str" else np.array(values, dtype)
+        columns[name] = np.array(values, dtype) if dtype in (float, bool) else pd.array(values, dtype)
     return pd.DataFrame(columns | dict(zip(CORE_FEATURES, features.T, strict=True)))
+
+
+def to_ask_again(table: pd.DataFrame) -> int:
+    """Return the number of lines that lack a reply, though the model was not stopped."""
+    return int(table["status"].isin(["missing", "failed"]).sum())
 
 
 def reference_losses(table: pd.DataFrame, reference: pd.DataFrame) -> np.ndarray | None:

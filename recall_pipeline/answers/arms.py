@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.answers.readability import unasked
 from recall_pipeline.rows.ids import positions_of
 
 
@@ -37,7 +36,7 @@ class Arm:
 
     @property
     def recalled(self) -> np.ndarray:
-        """Each row's recalled outcome: 0 where the model gave none, and NaN where it was refused or not asked."""
-        recalled = np.where(self.numbers("refused") == 0, np.nan_to_num(self.numbers("signal")), np.nan)
-        recalled[self.rows[unasked(self.lines)]] = np.nan
-        return recalled
+        """Each row's recalled outcome: 0 where the model gave none, and NaN where it has not replied."""
+        has_replied = np.zeros(self.size, bool)
+        has_replied[self.rows] = self.lines["status"] == "replied"
+        return np.where(has_replied, np.nan_to_num(self.numbers("signal")), np.nan)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from recall_pipeline.answers.answer_table import STATUS
 from recall_pipeline.backends.protocol import Abilities
 from recall_pipeline.study.models import LIVE_ONLY, Model
 
@@ -38,7 +39,7 @@ def as_answers(lines: pd.DataFrame) -> pd.DataFrame:
         confidence=np.nan,
         problem=pd.Categorical.from_codes(problem_codes, ["the signal is blank"]),
         reply=pd.Series(index=lines.index, dtype="str"),
-        refused=False,
+        status=pd.Series("replied", lines.index, STATUS),
         cites_web=False,
         cost_usd=np.nan,
     )

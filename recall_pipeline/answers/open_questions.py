@@ -7,7 +7,6 @@ import pandas as pd
 
 from recall_pipeline.answers.ledger import Ledger
 from recall_pipeline.answers.live_rows import ANSWER, QUESTION_KEY, is_from, question_hashes, who_answers
-from recall_pipeline.answers.readability import unasked
 from recall_pipeline.answers.runner import BackendRunner
 from recall_pipeline.backends.protocol import Abilities, Ask
 from recall_pipeline.rows.questions import as_questions
@@ -32,24 +31,33 @@ class OpenQuestions:
     def recorded(self) -> pd.DataFrame:
         """Return each open row with the ledger's answer to it. `answered_at` is NaT where there is none."""
         lines = self.ledger.lines(self.source.id)
-        lines = lines[is_from(lines, who_answers(self.source, self.abilities))].drop_duplicates(QUESTION_KEY)
+        lines = lines[is_from(lines, who_answers(self.source, self.abilities))]
+        # The first line with a signal, or else the first blank one.
+        lines = lines.sort_values("signal", key=pd.isna, kind="stable").drop_duplicates(QUESTION_KEY)
         return self._rows.merge(lines[[*QUESTION_KEY, *ANSWER, "answered_at"]], how="left", on=QUESTION_KEY)
 
     def record(self, answers: pd.DataFrame) -> None:
         """Record these answers, which have a `row_id` and the columns of ANSWER."""
         self.ledger.append(self._rows.merge(answers[["row_id", *ANSWER]], on="row_id"))
 
-    def _unanswered(self) -> pd.DataFrame:
+    def _unanswered(self, runner: BackendRunner) -> pd.DataFrame:
+        """Return the questions that have no signal in the ledger, except those whose unreadable reply it records."""
         rows = self.recorded()
-        return as_questions("forecast", rows[rows["answered_at"].isna() & (rows["prompt"] != "")], tokens=False)
+        rows = rows[rows["signal"].isna() & (rows["prompt"] != "")]
+        blank = rows[rows["answered_at"].notna()]
+        if len(blank):
+            stored = runner.answers(as_questions("forecast", blank, tokens=False), fetch=False)
+            unreadable = stored.loc[(stored["status"] == "replied") & stored["signal"].isna(), "row_id"]
+            rows = rows[~rows["row_id"].isin(unreadable)]
+        return as_questions("forecast", rows, tokens=False)
 
     def asks(self, runner: BackendRunner) -> list[Ask]:
         """Return what `ask` would request of the backend, without requesting it."""
-        return runner.asks(self._unanswered())
+        return runner.asks(self._unanswered(runner))
 
     def ask(self, runner: BackendRunner) -> pd.DataFrame:
         """Ask the rows that the ledger lacks, record the replies, and return the table of those rows' answers."""
-        questions = self._unanswered()
+        questions = self._unanswered(runner)
         try:
             answers = runner.answers(questions)
         except BaseException:
@@ -61,4 +69,4 @@ class OpenQuestions:
 
     def _record_replies(self, answers: pd.DataFrame) -> None:
         """A reply that can't be read is recorded with no signal. A row with no reply is asked again."""
-        self.record(answers[~answers["refused"] & ~unasked(answers)])
+        self.record(answers[answers["status"] == "replied"])

@@ -14,7 +14,6 @@ MIN_PARSE_RATE = 0.8
 # A model is ranked only if 80% of its replies can be read. One that could be is stopped less than once in 100,000.
 SAMPLE_ROWS = 40
 FEWEST_READABLE = 20
-NOT_ASKED = "not asked"
 _CHARACTERS_SHOWN = 200
 
 
@@ -30,11 +29,6 @@ def sample_of(questions: pd.DataFrame) -> pd.DataFrame:
     return questions.head(0)
 
 
-def unasked(lines: pd.DataFrame) -> pd.Series:
-    """Return which lines of a table of answers were left out because the model was stopped."""
-    return lines["problem"].astype("str").str.startswith(NOT_ASKED, na=False)
-
-
 def is_readable(predictions: Sequence[Prediction]) -> bool:
     return sum(prediction.signal is not None for prediction in predictions) >= FEWEST_READABLE
 
@@ -44,7 +38,7 @@ def why_unreadable(predictions: Sequence[Prediction]) -> str | None:
 
     A request that the server refused, or that isn't made yet, doesn't count.
     """
-    unread = [prediction for prediction in predictions if prediction.signal is None and not prediction.refused]
+    unread = [each for each in predictions if each.status == "replied" and each.signal is None]
     if len(unread) <= SAMPLE_ROWS - FEWEST_READABLE:
         return None
     problem, _ = Counter(prediction.problem for prediction in unread).most_common(1)[0]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from recall_pipeline.answers import readability
 from recall_pipeline.answers.answer_table import ANSWER_COLUMNS, tabulate
-from recall_pipeline.backends.protocol import NO_REPLY, Ask, Backend, Form
+from recall_pipeline.backends.protocol import Ask, Backend, Form
 from recall_pipeline.errors import Incomplete
 from recall_pipeline.mia.features import MIN_K_PP_FLOOR
 from recall_pipeline.rows.questions import CHOICES
@@ -70,8 +70,7 @@ class BackendRunner:
         self.backend = backend
         self._known = None
         if known is not None:
-            is_answered = ~known["refused"] & ~readability.unasked(known)
-            answered = known.loc[is_answered, ["question", *ANSWER_COLUMNS]]
+            answered = known.loc[known["status"] == "replied", ["question", *ANSWER_COLUMNS]]
             self._known = answered.drop_duplicates("question").set_index("question")
         self._keeps_answers = keeps_answers
         self._min_k_pp_floor = min_k_pp_floor
@@ -95,9 +94,9 @@ class BackendRunner:
             self._fetch([batch.ask for batch in batches])
         lines = self._read(hashed, batches)
         if self._why_unreadable:
-            unasked = lines["problem"] == NO_REPLY
-            lines.loc[unasked, "problem"] = f"{readability.NOT_ASKED}, as {self._why_unreadable}"
-            lines.loc[unasked, "refused"] = False
+            unasked = lines["status"] == "missing"
+            lines.loc[unasked, "problem"] = f"not asked, as {self._why_unreadable}"
+            lines.loc[unasked, "status"] = "skipped"
             if unasked.any() and not was_stopped:
                 log.warning(
                     "%s is asked nothing more, as %s. Adjust answers.instruction, the answer words or its max_tokens.",

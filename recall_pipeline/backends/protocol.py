@@ -11,6 +11,12 @@ Evidence = Literal["prompt", "reply", "none"]
 # What a prompt asks for. "direction" is a forecast, which a model with a `scale` gives on that scale. The others are
 # which way it went, how far in percent, and which of "A" (+1) and "B" (-1) is right.
 Form = Literal["direction", "past direction", "size", "choice"]
+# What became of a question. Only "replied" is final, and a later run asks the others again.
+#   replied  The model's reply is stored, whether or not an answer can be read from it.
+#   missing  No reply is stored, because the question has not been sent or the work was interrupted.
+#   failed   The server refused the request, another model answered it, or the user's function raised.
+#   skipped  It was left out on purpose, because the model's first replies can't be read.
+Status = Literal["replied", "missing", "failed", "skipped"]
 NO_REPLY = "no reply"
 TOO_LONG = "longer than the model's context"
 
@@ -51,7 +57,7 @@ class Prediction:
     """A model's answer to one prompt.
 
     `signal` is higher where up is likelier, 0 for no position and None for no answer. `probability` is the probability
-    of up. `refused` marks a row that the server would not take, which a later run asks about again.
+    of up. `problem` says why there is no signal, or no tokens.
     """
 
     direction: int | None = None
@@ -62,9 +68,14 @@ class Prediction:
     reasons: bool = False
     signal: float | None = None
     probability: float | None = None
-    refused: bool = False
+    status: Status = "replied"
     cites_web: bool = False
     cost_usd: float | None = None
+
+    def lacks_reply(self, status: Status) -> None:
+        """Note that a reply which it needs is absent. Where it needs several, the first such status stands."""
+        if self.status == "replied":
+            self.status = status
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,9 @@ class PythonModel(Backend):
             return
         keys = self._keys(ask)
         for key, reply in zip(keys, self.cache.replies(keys), strict=True):
-            if reply is None:
-                yield Prediction(problem=self._failures.get(key, NO_REPLY), refused=True)
-            else:
+            if reply is not None:
                 yield self._reader.prediction(reply.body, ask.form)
+            elif key in self._failures:
+                yield Prediction(problem=self._failures[key], status="failed")
+            else:
+                yield Prediction(problem=NO_REPLY, status="missing")

@@ -44,7 +44,7 @@ def test_a_refused_row_is_unanswered_and_asked_about_once_a_run(server, tmp_path
     found = answers(hosted(server, tmp_path, max_retries=0))
     assert [prediction.direction for prediction in found] == BUT_ODD
     assert problem in found[7].problem
-    assert [prediction.refused for prediction in found] == [prompt == ODD for prompt in ASK.prompts]
+    assert [prediction.status == "failed" for prediction in found] == [prompt == ODD for prompt in ASK.prompts]
     completions(server)
     assert hosted(server, tmp_path).quote([ASK]).calls == 0
     assert directions(hosted(server, tmp_path)) == BUT_ODD
@@ -59,7 +59,7 @@ def test_many_refused_rows_cost_few_checks_and_stand_when_the_server_is_down(ser
     model = hosted(server, tmp_path, max_concurrency=1)
     model.abilities()
     completions(server)
-    assert all(prediction.refused and "HTTP 400" in prediction.problem for prediction in answers(model))
+    assert all(prediction.status == "failed" and "HTTP 400" in prediction.problem for prediction in answers(model))
     assert len(completions(server)) == 30 + 2
     assert directions(hosted(server, tmp_path, max_calls=0)) == [None] * 30
     go_down(server)
@@ -105,7 +105,7 @@ def test_an_odd_200_is_bought_once_and_read_leniently(server, tmp_path, choices,
     server.fault = on_row((200, json.dumps({"choices": choices}, indent=1), {}))
     for _ in range(2):
         prediction = answers(hosted(server, tmp_path))[7]
-    assert (prediction.direction, prediction.refused, completions(server).count(ODD)) == (direction, False, 1)
+    assert (prediction.direction, prediction.status, completions(server).count(ODD)) == (direction, "replied", 1)
     if problem:
         assert problem in prediction.problem
     else:

@@ -137,7 +137,8 @@ def test_a_failure_costs_one_row_and_is_asked_again(tmp_path, caplog, kind, fail
         "return 1",
     ]
     found = answers(opened(tmp_path, "\n    ".join(lines)), ASK)
-    assert [(each.signal, each.refused) for each in found] == [(1, False)] * 2 + [(None, True)] + [(1, False)] * 3
+    assert [each.signal for each in found] == [1, 1, None, 1, 1, 1]
+    assert [each.status for each in found] == ["replied"] * 2 + ["failed"] + ["replied"] * 3
     assert found[2].problem == problem
     assert problem in caplog.text
     assert "SECRET" not in caplog.text

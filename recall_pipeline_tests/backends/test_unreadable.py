@@ -30,7 +30,7 @@ def test_it_is_stopped_after_40_replies_and_one_is_shown(server, tmp_path, caplo
     table = BackendRunner(hosted(server, tmp_path, batch=batch)).answers(QUESTIONS)
     assert table["reply"].value_counts()["Lovely\nweather."] == 40
     assert table["problem"].str.startswith("not asked").sum() == 60
-    assert not table["refused"].any()
+    assert table["status"].value_counts().to_dict() == {"replied": 40, "skipped": 60, "missing": 0, "failed": 0}
     assert 'such as "Lovely\\nweather."' in caplog.text
     server.seen.clear()
     again = BackendRunner(hosted(server, tmp_path, batch=batch), table)

@@ -10,7 +10,7 @@ from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.ranking.live_record import LiveCounts
 from recall_pipeline_tests.forward_support import SUBJECTS, Market, at, day
-from recall_pipeline_tests.stand_in import chat_reply
+from recall_pipeline_tests.stand_in import Pretender, chat_reply
 from recall_pipeline_tests.support import listed, records_of, results_of, stored_result
 
 OLD = "2023-12-31"
@@ -59,6 +59,21 @@ def test_the_leaders_and_the_waiting_are_asked_and_a_run_buys_none_of_it_again(m
     panel = Panel.of(pd.read_parquet(market.out / "inputs" / "evaluation_rows.parquet"))
     traded = Backtest(panel, records_of(market.folder, "a")["signal"].to_numpy()).weights()
     assert table.query("model == 'a'")["weight"].tolist() == pytest.approx(traded[-80:], abs=1e-6)
+
+
+def test_a_blank_line_that_no_reply_stands_behind_is_asked_again(market, server):
+    """Format 3 sealed such lines when a model failed to load. An unreadable reply is not bought or sealed twice."""
+    readable, server.models["m"] = server.models["m"], Pretender(lambda prompt: "Who knows?", logprobs=None)
+    market.write(market.rows_with(40, 3))
+    market.forecast(40)
+    market.forecast(40)
+    assert len(market.asked()) == len(market.ledger()) == 3 * SUBJECTS
+
+    shutil.rmtree(market.out / "cache")
+    server.models["m"] = readable
+    market.forecast(40)
+    assert market.forecasts()["signal"].notna().all()
+    assert market.ledger()["signal"].notna().tolist() == [False] * 3 * SUBJECTS + [True] * 3 * SUBJECTS
 
 
 @pytest.mark.slow

@@ -41,7 +41,7 @@ class RowReader:
     ) -> _Decoded | str:
         """Decode a reply and add its cost to the prediction. If it holds no usable completion, return the reason."""
         if reply is None:
-            prediction.refused = True
+            prediction.lacks_reply("missing")
             return NO_REPLY
         if reply.status == 200:
             completion, tokens = decode_stored(reply.body)
@@ -49,7 +49,7 @@ class RowReader:
             if status != 200:
                 reply = reply._replace(status=status)
             elif is_other_model(self._expected_model, completion.model):
-                prediction.refused = True
+                prediction.lacks_reply("failed")
                 return f"answered by another model, {printable(completion.model or '')}"
             else:
                 if prediction.cost_usd is not None:
@@ -57,7 +57,7 @@ class RowReader:
                     prediction.cost_usd += share * self._estimator.cost(request, prompt, completion)
                 return completion, tokens
         if reply.status != faults.CRASH_CONFIRMED:
-            prediction.refused = True
+            prediction.lacks_reply("failed")
         return faults.problem_of(reply, self._key)
 
     def add_chat(
@@ -80,7 +80,7 @@ class RowReader:
         longer = request.with_higher_limit() if needs_more_tokens else None
         if longer:
             self.add_chat(prediction, longer, prompt, self._cache.get(longer.key_of(prompt)), with_tokens)
-            if prediction.refused:
+            if prediction.status != "replied":
                 prediction.problem = f"cut off by max_tokens, and with more room: {prediction.problem}"
             return
         prediction.direction, prediction.confidence, prediction.signal, prediction.probability = answer

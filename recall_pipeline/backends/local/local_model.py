@@ -25,7 +25,17 @@ from recall_pipeline.backends.local.cache_format import (
     stored_run_settings,
 )
 from recall_pipeline.backends.progress import Progress
-from recall_pipeline.backends.protocol import TOO_LONG, Abilities, Ask, Backend, Form, Prediction, Quote, Tokens
+from recall_pipeline.backends.protocol import (
+    NO_REPLY,
+    TOO_LONG,
+    Abilities,
+    Ask,
+    Backend,
+    Form,
+    Prediction,
+    Quote,
+    Tokens,
+)
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.study.scales import Scale, scale_label
 from recall_pipeline.study.sources import Source
@@ -38,7 +48,6 @@ _CHOICES = {1: "A", -1: "B"}
 _FEWEST_TO_TIME = 24
 _TOKENS_IN_A_SHORT_PROMPT = 64
 _PROMPTS_READ_AT_ONCE = 2000
-_NO_REPLY = "no reply"
 
 Work = dict[ScoringRequest, dict[bytes, str]]
 
@@ -202,6 +211,8 @@ class LocalModel(Backend):
                     prediction = _answer(answer, answering.words, offered)
                 if scoring:
                     _add_tokens(prediction, prompt, text)
+                if (answering and answer is None) or (scoring and text is None):
+                    prediction.lacks_reply("missing")
                 prediction.cost_usd = 0.0
                 yield prediction
 
@@ -223,7 +234,7 @@ def _with_tokens(request: ScoringRequest) -> ScoringRequest | None:
 
 def _problem(scored: Scored | None) -> str | None:
     if scored is None:
-        return _NO_REPLY
+        return NO_REPLY
     if not scored.answer_logprobs:
         return TOO_LONG
     return None

@@ -5,7 +5,6 @@ import pandas as pd
 from recall_pipeline.answers.answer_table import reference_losses, with_reference
 from recall_pipeline.answers.arms import Arm
 from recall_pipeline.answers.metadata import AnswerMetadata, Reference
-from recall_pipeline.answers.readability import unasked
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.memory.cutoff import find_cutoff
 from recall_pipeline.memory.findings import EffectiveCutoff
@@ -29,7 +28,7 @@ def memory_end(
 ) -> AssetOutput:
     """Whether the model recalls outcomes and until when, which sets the cutoff that all later assets use."""
     rows, panel = rows_and_panel(context, evaluation_rows)
-    answers = model_answers.table(columns=["arm", "row_id", "signal", "probability", "refused", "problem"])
+    answers = model_answers.table(columns=["arm", "row_id", "signal", "probability", "status"])
     asked = Arm.of(answers, "forecast", rows["row_id"])
     recall = Arm.of(answers, "recall", rows["row_id"])
     model = Backtest(panel, asked.numbers("signal"), asked.asked, probability=asked.numbers("probability"))
@@ -82,7 +81,7 @@ def why_no_calibrator(
         return f"it gives no usable logprobs ({metadata.abilities.detail})"
     if metadata.race and metadata.race.role != "leader":
         return "only the leaders of a race have their prompts scored"
-    if unasked(model_answers.table(columns=["problem"])).any():
+    if (model_answers.table(columns=["status"])["status"] == "skipped").any():
         return "it was asked few rows, as its replies can't be read"
     settings = context.study.settings
     _, panel = rows_and_panel(context, evaluation_rows)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recall_pipeline.answers import imported
-from recall_pipeline.answers.answer_table import KEY
+from recall_pipeline.answers.answer_table import KEY, to_ask_again
 from recall_pipeline.answers.metadata import AnswerMetadata, Planting, Reference
 from recall_pipeline.answers.questioning import ModelQuestioning, ReferenceQuestioning, StudyQuestions
 from recall_pipeline.answers.runner import BackendRunner
@@ -75,7 +75,7 @@ def _reference_settings(context: AssetContext) -> list[Any] | None:
     return identity(context.study.reference) if context.study.reference else None
 
 
-@asset(INPUTS, _reference_settings, own_version="2")
+@asset(INPUTS, _reference_settings, own_version="3")
 def reference_features(
     context: AssetContext, evaluation_rows: Stored, questions: Stored, control_corpus: Stored, memorized_corpus: Stored
 ) -> AssetOutput:
@@ -100,7 +100,7 @@ def reference_features(
     notes = {"dagster/row_count": len(table), "reference": source.id if source else "none"}
     if reference.problem:
         return AssetOutput(files, notes | {"failed": reference.problem}, retry=True)
-    return AssetOutput(files, notes, retry=not table.empty and bool(table["refused"].any()))
+    return AssetOutput(files, notes, retry=not table.empty and to_ask_again(table) > 0)
 
 
 def locate_planted_model(context: AssetContext, rows: pd.DataFrame) -> tuple[pd.DataFrame, Path, Planting]:
@@ -216,7 +216,7 @@ def _place_in_race(stored: Stored, model_id: str) -> list[Any]:
     return [result.share, result.places.get(model_id), result.failures.get(model_id)]
 
 
-# It has the package's version: the race is held again from the stored replies, and as long as its places stay the same,
+# It has the source's version: the race is held again from the stored replies, and as long as its places stay the same,
 # that outdates no model's answers.
 @asset(INPUTS, _race_settings, part_for_model=_place_in_race)
 def race(
@@ -260,7 +260,7 @@ def _imported_answers(context: AssetContext, evaluation_rows: Stored) -> tuple[p
 
 
 @asset(
-    PER_MODEL, model_settings, own_version="3", external_deps=(MODEL_SETTINGS,), probes_model=True, clears_failure=True
+    PER_MODEL, model_settings, own_version="4", external_deps=(MODEL_SETTINGS,), probes_model=True, clears_failure=True
 )
 def model_answers(
     context: AssetContext,
@@ -288,7 +288,7 @@ def model_answers(
         write_parquet(context.path(LIKELIHOODS), likelihoods),
         write_json(context.path(ANSWER_METADATA), metadata),
     ]
-    refused = int(table["refused"].sum())
+    refused = to_ask_again(table)
     if refused:
         who = "its function failed on" if kind_of(model.source).runs_code else "the server refused"
         log.warning("%s: %s %s. Each later run asks once more.", model.id, who, count(refused, "question"))

@@ -1,0 +1,117 @@
+"""What every kind of backend promises its callers, and what the ledger relies on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from recall_pipeline.answers.ledger import Ledger
+from recall_pipeline.answers.open_questions import OpenQuestions
+from recall_pipeline.answers.runner import BackendRunner
+from recall_pipeline.backends.local.lazy_scorer import LazyScorer
+from recall_pipeline.backends.protocol import Ask, Backend
+from recall_pipeline.backends.registry import KINDS, kind_of, open_backend
+from recall_pipeline.errors import ModelError
+from recall_pipeline.rows.reader import read_rows
+from recall_pipeline.store import Store
+from recall_pipeline.study.layout import Layout
+from recall_pipeline.study.sources import Source
+from recall_pipeline_tests.backends.hosted_support import source_of
+from recall_pipeline_tests.backends.tiny_models import save_model
+from recall_pipeline_tests.forward_support import at, day
+from recall_pipeline_tests.studies import made_up_rows, write_study
+from recall_pipeline_tests.support import CUTOFF, loaded
+
+ASK = Ask([f"Case {n} went" for n in range(4)], tokens=False)
+AGENT = """
+import os
+
+def predict(prompt, as_of):
+    if os.environ.get("AGENT_IS_DOWN"):
+        raise ConnectionError
+    return len(prompt)
+"""
+
+
+@dataclass
+class Model:
+    """`go_down` makes every later call to the model fail, until the patch that it is given is undone."""
+
+    source: Source
+    go_down: Callable[[pytest.MonkeyPatch], None]
+    cache: Path | None = None
+
+    def open(self) -> Backend:
+        return open_backend(self.source, self.cache, self.cache / "limits")
+
+
+def raising(error):
+    def fail(*arguments):
+        raise error
+
+    return fail
+
+
+def hosted(folder, server):
+    def refuse_the_rows(seen):
+        return (401, {"error": "no"}, {}) if seen.prompt in ASK.prompts else None
+
+    return Model(source_of(server.provider()), lambda patch: patch.setattr(server, "fault", refuse_the_rows))
+
+
+def python(folder, server):
+    (folder / "agent.py").write_text(AGENT)
+    entry = {"id": "m", "provider": "python", "call": "agent:predict", "cutoff": CUTOFF}
+    study = loaded(write_study(folder, made_up_rows(4), models=[entry]))
+    return Model(study.models["m"].source, lambda patch: patch.setenv("AGENT_IS_DOWN", "1"))
+
+
+def local(folder, server):
+    save_model(folder / "weights")
+    source = Source(id="m", name="weights", folder=folder / "weights")
+    return Model(source, lambda patch: patch.setattr(LazyScorer, "_load", raising(ModelError("It did not load."))))
+
+
+@pytest.fixture(params=sorted(KINDS.keys() - {"imported"}))
+def model(request, tmp_path, server):
+    """A new kind of backend fails here until it has a function above."""
+    model = {"hosted": hosted, "python": python, "local": local}[request.param](tmp_path, server)
+    assert kind_of(model.source) is KINDS[request.param]
+    model.cache = tmp_path / "cache"
+    return model
+
+
+def test_a_question_is_missing_until_it_is_fetched_and_then_needs_no_model(model, monkeypatch):
+    backend = model.open()
+    assert [(each.status, each.signal) for each in backend.read(ASK)] == [("missing", None)] * 4
+    backend.fetch([Ask(ASK.prompts[:3], tokens=False)])
+    assert [each.status for each in backend.read(ASK)] == ["replied"] * 3 + ["missing"]
+    assert backend.quote([ASK]).calls == 1
+    backend.fetch([ASK])
+    signals = [each.signal for each in backend.read(ASK)]
+    assert None not in signals
+
+    model.go_down(monkeypatch)
+    reopened = model.open()
+    assert reopened.quote([ASK]).calls == 0
+    reopened.fetch([ASK])
+    assert [(each.status, each.signal) for each in reopened.read(ASK)] == [("replied", each) for each in signals]
+
+
+@pytest.mark.parametrize("error", [ModelError, KeyboardInterrupt])
+def test_a_forecast_that_fails_or_is_interrupted_seals_nothing_and_the_next_answers(model, tmp_path, error):
+    rows = pd.DataFrame({"prompt": ASK.prompts, "date": str(day(5)), "subject": list("ABCD"), "return": None})
+    ledger, backend = Ledger.of(Store.at(tmp_path)), model.open()
+    questions = OpenQuestions(ledger, model.source, backend.abilities(), read_rows(rows, Layout()))
+    with at(5), pytest.MonkeyPatch.context() as patch, pytest.raises(error):
+        if error is KeyboardInterrupt:
+            patch.setattr(backend, "fetch", raising(error))
+        else:
+            model.go_down(patch)
+        questions.ask(BackendRunner(backend))
+    assert ledger.length == 0
+    with at(5):
+        questions.ask(BackendRunner(model.open()))
+    assert ledger.lines()["signal"].notna().tolist() == [True] * 4
