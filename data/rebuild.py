@@ -7,12 +7,12 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
-from recall_pipeline.rows.market.options import PriceLayout, RowRecipe
-from recall_pipeline.rows.market.plan import Row, rows_of
-from recall_pipeline.rows.market.price_series import read_prices
-from recall_pipeline.rows.market.read_log import ReadLog
-from recall_pipeline.rows.market.steps import plan_steps
-from recall_pipeline.rows.market.writing import write_rows
+from recall_pipeline.market.options import PriceLayout, RowRecipe
+from recall_pipeline.market.plan import Row, rows_of
+from recall_pipeline.market.prices.price_series import read_prices
+from recall_pipeline.market.read_log import ReadLog
+from recall_pipeline.market.steps import plan_steps
+from recall_pipeline.market.writing import write_rows
 
 CURRENCIES = ("USD", "JPY", "GBP", "CHF", "CAD", "AUD")
 RECIPE = RowRecipe(every="month", history=4, horizon=1, start=dt.date(2017, 1, 1))

@@ -16,15 +16,15 @@ from recall_pipeline.orchestration.running import bring_up_to_date, context_with
 from recall_pipeline.report.file_summary import account_of
 from recall_pipeline.results.exports import summary
 from recall_pipeline.results.types import UNFINISHED, Result
-from recall_pipeline.rows.cells import column_key
-from recall_pipeline.rows.numbering import group_numbers
-from recall_pipeline.rows.predictions import AnswerFile, read_answer_file
+from recall_pipeline.rows.imported.predictions import AnswerFile, read_answer_file
 from recall_pipeline.store import Store, write_parquet, write_text
 from recall_pipeline.study.entries import LIVE
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.load import Overrides, checked_settings
 from recall_pipeline.study.models import answer_files
 from recall_pipeline.study.validators import last_day, lowered
+from recall_pipeline.tables.cells import column_key
+from recall_pipeline.tables.numbering import group_numbers
 
 log = logging.getLogger(__name__)
 STUDY = "audit.toml"

@@ -7,7 +7,7 @@ import pandas as pd
 
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.rows.numbering import group_numbers
+from recall_pipeline.tables.numbering import group_numbers
 
 # What weights need of a model's earlier rows. records.parquet has them all.
 HISTORY_COLUMNS = ["date", "entry_time", "exit_time", "subject", "target_direction", "return", "signal"]

@@ -15,7 +15,7 @@ from recall_pipeline.backends.protocol import Ask, Backend, Form
 from recall_pipeline.errors import Incomplete
 from recall_pipeline.mia.features import MIN_K_PP_FLOOR
 from recall_pipeline.rows.questions import CHOICES
-from recall_pipeline.rows.zones import entries_in_utc
+from recall_pipeline.tables.zones import entries_in_utc
 
 log = logging.getLogger(__name__)
 # The columns that say what is asked. Their hash is the stored column `question`.

@@ -8,7 +8,7 @@ from recall_pipeline.auditing import audit_result
 from recall_pipeline.cli.outcome import print_outcome
 from recall_pipeline.errors import InputError
 from recall_pipeline.locations import out_path
-from recall_pipeline.rows.answer_columns import USUAL_NAMES
+from recall_pipeline.rows.imported.answer_columns import USUAL_NAMES
 
 _SETTINGS = (
     "rank_by",

@@ -14,21 +14,21 @@ import pandas as pd
 from recall_pipeline.cli.rows_open import notes_on_open_rows, notes_on_wording
 from recall_pipeline.cli.rows_unused import unused_options
 from recall_pipeline.errors import InputError
+from recall_pipeline.market.earlier_wording import EarlierWording
+from recall_pipeline.market.events import plan_events
+from recall_pipeline.market.options import PriceLayout, RowRecipe, TextLayout
+from recall_pipeline.market.plan import Plan, Row, rows_of
+from recall_pipeline.market.prices.price_series import read_prices
+from recall_pipeline.market.read_log import ReadLog, abridged, counted
+from recall_pipeline.market.sessions import exchange_zone
+from recall_pipeline.market.steps import plan_steps
+from recall_pipeline.market.texts import TextReader
+from recall_pipeline.market.writing import write_rows
 from recall_pipeline.rows.advice import advise_on_rows
-from recall_pipeline.rows.file_formats import MAX_FILE_BYTES
 from recall_pipeline.rows.labels import DIRECTIONS
-from recall_pipeline.rows.market.earlier_wording import EarlierWording
-from recall_pipeline.rows.market.events import plan_events
-from recall_pipeline.rows.market.options import PriceLayout, RowRecipe, TextLayout
-from recall_pipeline.rows.market.plan import Plan, Row, rows_of
-from recall_pipeline.rows.market.price_series import read_prices
-from recall_pipeline.rows.market.read_log import ReadLog, abridged, counted
-from recall_pipeline.rows.market.sessions import exchange_zone
-from recall_pipeline.rows.market.steps import plan_steps
-from recall_pipeline.rows.market.texts import TextReader
-from recall_pipeline.rows.market.writing import write_rows
-from recall_pipeline.rows.table import MAX_ROWS
 from recall_pipeline.study.validators import text_encoding
+from recall_pipeline.tables.file_formats import MAX_FILE_BYTES
+from recall_pipeline.tables.table import MAX_ROWS
 from recall_pipeline.text import printable
 
 ADVICE_ROWS = 100_000

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from recall_pipeline.rows.market.earlier_wording import ROUNDING, EarlierWording
-from recall_pipeline.rows.market.options import RowRecipe
-from recall_pipeline.rows.market.plan import Plan
-from recall_pipeline.rows.market.read_log import abridged, counted
-from recall_pipeline.rows.market.sessions import Sessions, days_covered
+from recall_pipeline.market.earlier_wording import ROUNDING, EarlierWording
+from recall_pipeline.market.options import RowRecipe
+from recall_pipeline.market.plan import Plan
+from recall_pipeline.market.read_log import abridged, counted
+from recall_pipeline.market.sessions import Sessions, days_covered
 
 
 def _deadlines(plans: list[Plan]) -> list[str]:

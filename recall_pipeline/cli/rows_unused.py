@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
-from recall_pipeline.rows.market.options import RowRecipe
+from recall_pipeline.market.options import RowRecipe
 
 _FOR_TEXTS = (
     "--text-column",

@@ -8,8 +8,8 @@ import pandas as pd
 
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.metrics.past_returns import past_returns
-from recall_pipeline.rows.numbering import first_rows
 from recall_pipeline.stats.ranks import centred, quantiles
+from recall_pipeline.tables.numbering import first_rows
 
 _MOST_DEVIATIONS = 3
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from recall_pipeline.metrics.holdings import Holdings
-from recall_pipeline.rows.numbering import first_rows, group_numbers
 from recall_pipeline.stats.ranks import centred_ranks
 from recall_pipeline.stats.timeline import Timeline
+from recall_pipeline.tables.numbering import first_rows, group_numbers
 
 SUBJECTS_FOR_A_CROSS_SECTION = 5
 _ROWS_FOR_OWN_SERIES = 8

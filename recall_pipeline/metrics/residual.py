@@ -10,9 +10,9 @@ from numpy.polynomial.legendre import legvander
 
 from recall_pipeline.metrics.exposures import Exposures, Factor
 from recall_pipeline.metrics.ranked_bets import CrossSectionBets, LoneBets, RankedBets
-from recall_pipeline.rows.numbering import group_numbers
 from recall_pipeline.stats.ranks import centred, quantiles
 from recall_pipeline.stats.score_series import ScoreSeries
+from recall_pipeline.tables.numbering import group_numbers
 
 # A noisy copy's rank is a curve in its factor's rank, so each factor enters as a polynomial where there are the bets.
 _HIGHEST_DEGREE, _BETS_A_COEFFICIENT = 3, 25

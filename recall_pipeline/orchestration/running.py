@@ -24,8 +24,8 @@ from recall_pipeline.orchestration.instance import command_lock
 from recall_pipeline.orchestration.quotes import plan_models, require_within_budgets
 from recall_pipeline.orchestration.workload import Workload
 from recall_pipeline.results.types import Result
+from recall_pipeline.rows.imported.predictions import AnswerFile
 from recall_pipeline.rows.inputs import Inputs, checked_inputs
-from recall_pipeline.rows.predictions import AnswerFile
 from recall_pipeline.stamps import Stored
 from recall_pipeline.store import Store, read_json_if_any
 from recall_pipeline.study.load import Overrides, load_study

@@ -5,7 +5,7 @@ import numpy as np
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.report.formatting import count, listed
-from recall_pipeline.rows.predictions import AnswerFile
+from recall_pipeline.rows.imported.predictions import AnswerFile
 from recall_pipeline.study.layout import Layout
 
 _UNITS = {"fraction": "fractions, unless they have a % sign", "percent": "in percent", "bps": "in basis points"}

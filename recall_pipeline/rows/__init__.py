@@ -1,1 +1,1 @@
-"""Readers, market files, prompts and masks."""
+"""The columns of a study's rows, read and checked."""

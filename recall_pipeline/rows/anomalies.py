@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.rows.numbering import group_numbers
+from recall_pipeline.tables.numbering import group_numbers
 
 # A return is absurd if it loses more than everything, or gains over 100% and this many typical moves.
 _TYPICAL_MOVES = 50

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from recall_pipeline.rows.cells import Cells, is_numeric, is_text, texts
 from recall_pipeline.store import replacing
+from recall_pipeline.tables.cells import Cells, is_numeric, is_text, texts
 
 ALL_MODELS = ""
 # Before each of the user's names in the stored file, so that none can be taken for `model` or `row`.

@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recall_pipeline.rows.cells import Cells, chunks_of, texts
-from recall_pipeline.rows.date_forms import UNKNOWN_ZONE
-from recall_pipeline.rows.dates import (
+from recall_pipeline.rows.labels import Roles
+from recall_pipeline.tables.cells import Cells, chunks_of, texts
+from recall_pipeline.tables.date_forms import UNKNOWN_ZONE
+from recall_pipeline.tables.dates import (
     DATE_ORDER_SETTING,
     NO_DAY,
     Timestamps,
@@ -16,9 +17,8 @@ from recall_pipeline.rows.dates import (
     read_timestamps,
     shows_times,
 )
-from recall_pipeline.rows.labels import Roles
-from recall_pipeline.rows.table import quoted
-from recall_pipeline.rows.zones import ends_of_days_before, in_utc, utc_offsets
+from recall_pipeline.tables.table import quoted
+from recall_pipeline.tables.zones import ends_of_days_before, in_utc, utc_offsets
 
 _SAMPLE = 20_000
 

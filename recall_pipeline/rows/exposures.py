@@ -8,8 +8,8 @@ import pandas as pd
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.rows.other_columns import OtherColumns
-from recall_pipeline.rows.subjects import subject_key
 from recall_pipeline.study.layout import Layout
+from recall_pipeline.tables.subjects import subject_key
 
 # Two files may round one value differently. This is a share of the value, or of the factor's median size.
 _ROUNDING = 1e-3

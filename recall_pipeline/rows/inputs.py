@@ -14,9 +14,9 @@ from recall_pipeline.rows.advice import advise_on_rows
 from recall_pipeline.rows.carried import ALL_MODELS, CarriedLines
 from recall_pipeline.rows.exposures import PlacedColumns, exposures_of
 from recall_pipeline.rows.ids import positions_of
-from recall_pipeline.rows.imported_answers import imported_answers, imported_cutoffs, is_line_of
-from recall_pipeline.rows.imported_rows import with_imported
-from recall_pipeline.rows.predictions import AnswerFile, read_answer_file
+from recall_pipeline.rows.imported.imported_answers import imported_answers, imported_cutoffs, is_line_of
+from recall_pipeline.rows.imported.imported_rows import with_imported
+from recall_pipeline.rows.imported.predictions import AnswerFile, read_answer_file
 from recall_pipeline.rows.reader import RowFile, read_corpus, read_row_file
 from recall_pipeline.rows.sampling import trial_sample
 from recall_pipeline.store import digest

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.rows.cells import Cells, column_key, equal_to, texts
-from recall_pipeline.rows.numbers import Numbers, parse_numbers, read_numbers
-from recall_pipeline.rows.table import HeaderScore, Table, quoted
 from recall_pipeline.study.layout import Layout
+from recall_pipeline.tables.cells import Cells, column_key, equal_to, texts
+from recall_pipeline.tables.numbers import Numbers, parse_numbers, read_numbers
+from recall_pipeline.tables.table import HeaderScore, Table, quoted
 
 DIRECTIONS = {"up": 1, "down": -1, "flat": 0}
 YES_NO = {"yes": 1, "no": -1, "true": 1, "false": -1}

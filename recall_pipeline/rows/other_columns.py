@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.rows.cells import Cells, cell_text, chunks_of, column_key, from_values, is_text
 from recall_pipeline.rows.labels import DECIMAL_SETTING, Roles
-from recall_pipeline.rows.numbers import parse_numbers, read_numbers
-from recall_pipeline.rows.subjects import unify_spellings
+from recall_pipeline.tables.cells import Cells, cell_text, chunks_of, column_key, from_values, is_text
+from recall_pipeline.tables.numbers import parse_numbers, read_numbers
+from recall_pipeline.tables.subjects import unify_spellings
 
 # Codes such as 0700 or a number of 16 digits would not survive as numbers.
 _CODE = r"^\s*(0\d|[-+]?\d{16,}\s*$)"

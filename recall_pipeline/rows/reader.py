@@ -11,16 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.rows.cells import Cells, as_mask, concatenated, distinct, equal_to, texts
-from recall_pipeline.rows.dates import END_OF_DAY
-from recall_pipeline.rows.file_formats import read_table
 from recall_pipeline.rows.labels import Roles, header_scorer, read_outcomes
 from recall_pipeline.rows.other_columns import OtherColumns, read_other_columns
-from recall_pipeline.rows.table import MAX_ROWS, ReadOptions, Table, quoted
 from recall_pipeline.rows.times import Times, read_times
-from recall_pipeline.rows.zones import ends_of_days_before
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.validators import last_day, template_fields
+from recall_pipeline.tables.cells import Cells, as_mask, concatenated, distinct, equal_to, texts
+from recall_pipeline.tables.dates import END_OF_DAY
+from recall_pipeline.tables.file_formats import read_table
+from recall_pipeline.tables.table import MAX_ROWS, ReadOptions, Table, quoted
+from recall_pipeline.tables.zones import ends_of_days_before
 
 MAX_PROMPT_CHARACTERS = 200_000
 _CUTOFF_LINE = '{"_cutoff_date": "YYYY-MM-DD"}'

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.rows.cells import Cells, as_mask, concatenated, distinct, equal_to, is_text, texts
-from recall_pipeline.rows.dates import DATE_ORDER_SETTING, END_OF_DAY, Timestamps, read_timestamps
 from recall_pipeline.rows.deadlines import read_deadlines
 from recall_pipeline.rows.labels import Roles
-from recall_pipeline.rows.table import Table
-from recall_pipeline.rows.zones import in_utc, utc_offsets
+from recall_pipeline.tables.cells import Cells, as_mask, concatenated, distinct, equal_to, is_text, texts
+from recall_pipeline.tables.dates import DATE_ORDER_SETTING, END_OF_DAY, Timestamps, read_timestamps
+from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.zones import in_utc, utc_offsets
 
 # The column that gives the time of day, where the date doesn't.
 CLOCK_NAMES = ["entry", "entry_time", "time", "timestamp", "datetime"]

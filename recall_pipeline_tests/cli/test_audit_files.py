@@ -12,8 +12,8 @@ from recall_pipeline.cli.main import main
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.ranking.measures import scores
+from recall_pipeline.rows.imported.predictions import read_answer_file, read_predictions
 from recall_pipeline.rows.inputs import inputs_digest, read_inputs
-from recall_pipeline.rows.predictions import read_answer_file, read_predictions
 from recall_pipeline.stats.timeline import ALWAYS
 from recall_pipeline.study.layout import Layout
 from recall_pipeline_tests.shapes import SHAPES, Shape, Study

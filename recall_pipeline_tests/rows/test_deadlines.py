@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 from recall_pipeline.errors import InputError
+from recall_pipeline.rows.imported.predictions import read_predictions
 from recall_pipeline.rows.inputs import checked_inputs, read_inputs
-from recall_pipeline.rows.predictions import read_predictions
 from recall_pipeline.rows.reader import read_rows
-from recall_pipeline.rows.zones import entries_in_utc
 from recall_pipeline.store import Store
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.load import checked_settings, load_study
+from recall_pipeline.tables.zones import entries_in_utc
 
 NEW_YORK, TOKYO = "America/New_York", "Asia/Tokyo"
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recall_pipeline import InputError
-from recall_pipeline.rows import file_formats
 from recall_pipeline.rows import reader as rows_module
 from recall_pipeline.rows.reader import read_corpus, read_rows
 from recall_pipeline.study.layout import Layout
+from recall_pipeline.tables import file_formats
 
 PROMPTS = ['Café; "costs", rose\nand then', "Orders fell", "No change"]
 DAYS = [dt.date(2024, 3, 31), dt.date(2024, 4, 2), dt.date(2024, 12, 1)]

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from recall_pipeline.rows.market.events import plan_events
-from recall_pipeline.rows.market.options import PriceLayout, RowRecipe, TextLayout
-from recall_pipeline.rows.market.plan import STEPS, rows_of
-from recall_pipeline.rows.market.price_series import read_prices
-from recall_pipeline.rows.market.read_log import ReadLog
-from recall_pipeline.rows.market.sessions import exchange_calendar
-from recall_pipeline.rows.market.steps import plan_steps
-from recall_pipeline.rows.market.texts import TextReader
+from recall_pipeline.market.events import plan_events
+from recall_pipeline.market.options import PriceLayout, RowRecipe, TextLayout
+from recall_pipeline.market.plan import STEPS, rows_of
+from recall_pipeline.market.prices.price_series import read_prices
+from recall_pipeline.market.read_log import ReadLog
+from recall_pipeline.market.sessions import exchange_calendar
+from recall_pipeline.market.steps import plan_steps
+from recall_pipeline.market.texts import TextReader
 
 # Thanksgiving, two half days, Christmas and the end of summer time.
 FIRST, LAST = "2024-10-01", "2025-01-31"
@@ -29,7 +29,7 @@ TIMES = st.integers(0, 999).map(lambda seed: HALF_HOURS[np.random.default_rng(se
 @pytest.fixture(autouse=True)
 def one_calendar(monkeypatch):
     """Making it again for each example would take most of the time."""
-    monkeypatch.setattr("recall_pipeline.rows.market.sessions.exchange_calendar", lambda *_: CALENDAR)
+    monkeypatch.setattr("recall_pipeline.market.sessions.exchange_calendar", lambda *_: CALENDAR)
 
 
 def build(folder, recipe, absent, times, changed, factor):

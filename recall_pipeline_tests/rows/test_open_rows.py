@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recall_pipeline.rows.market import sessions
+from recall_pipeline.market import sessions
 from recall_pipeline.rows.reader import read_rows
 from recall_pipeline.study.layout import Layout
 

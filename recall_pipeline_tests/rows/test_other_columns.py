@@ -8,13 +8,13 @@ import pyarrow as pa
 import pytest
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.rows import records
 from recall_pipeline.rows.carried import carried_fields, read_carried, write_carried
 from recall_pipeline.rows.inputs import read_inputs
 from recall_pipeline.rows.reader import read_row_file
 from recall_pipeline.store import Store
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.load import Overrides, load_study
+from recall_pipeline.tables import records
 from recall_pipeline_tests.studies import made_up_rows, write_study
 from recall_pipeline_tests.support import CUTOFF, TINY, hosted_study, listed, records_of, results_of
 

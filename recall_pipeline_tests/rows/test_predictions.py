@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from recall_pipeline import InputError
-from recall_pipeline.rows.predictions import read_predictions
+from recall_pipeline.rows.imported.predictions import read_predictions
 from recall_pipeline.study.cutoffs_file import read_cutoffs
 from recall_pipeline.study.layout import Layout
 

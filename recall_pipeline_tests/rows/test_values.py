@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recall_pipeline import InputError
-from recall_pipeline.rows import file_formats, spreadsheets
 from recall_pipeline.rows.reader import read_rows
-from recall_pipeline.rows.table import ReadOptions
 from recall_pipeline.study.layout import Layout
+from recall_pipeline.tables import file_formats, spreadsheets
+from recall_pipeline.tables.table import ReadOptions
 
 CASES = Path(__file__).parents[1] / "data" / "cases"
 

@@ -12,7 +12,7 @@ from recall_pipeline.orchestration.graph import INPUTS, AssetContext, AssetOutpu
 from recall_pipeline.results import migrations
 from recall_pipeline.rows.carried import write_carried
 from recall_pipeline.rows.ids import positions_of
-from recall_pipeline.rows.imported_answers import write_imported
+from recall_pipeline.rows.imported.imported_answers import write_imported
 from recall_pipeline.rows.inputs import (
     Inputs,
     RowNotes,

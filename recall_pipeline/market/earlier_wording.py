@@ -1,0 +1,84 @@
+"""Keep the wording of the rows that a file already holds, where new prices would change only their rounding.
+
+A vendor rounds its adjusted prices afresh after each dividend or split. A prompt that followed would be a new
+question, so its stored reply would be bought again, and an answer that was sealed to it would no longer be live.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from pathlib import Path
+
+import msgspec
+
+from recall_pipeline.market.plan import Row
+
+ROUNDING = 1e-3
+# The values stand on a prompt's last line, between a colon and the question.
+_VALUES = re.compile(r"(?s)(.*: )(-?\d[-+\de., ]*)(\. [^\n]*)")
+
+
+class _EarlierRow(msgspec.Struct, gc=False):
+    id: str
+    date: str
+    prompt: str
+    masked_prompt: str
+    target_direction: int | None
+
+
+def _earlier_rows(path: Path) -> Iterator[_EarlierRow]:
+    """Yield the file's rows, up to the first line that this command can't have written."""
+    decoder = msgspec.json.Decoder(_EarlierRow)
+    try:
+        with path.open("rb") as file:
+            yield from map(decoder.decode, file)
+    except (OSError, ValueError):
+        return
+
+
+def differs_only_by_rounding(earlier: str, new: str) -> bool:
+    first, second = _VALUES.fullmatch(earlier), _VALUES.fullmatch(new)
+    if not first or not second or first.group(1, 3) != second.group(1, 3):
+        return False
+    try:
+        pairs = zip(first[2].split(", "), second[2].split(", "), strict=True)
+        return all(math.isclose(float(old), float(value), rel_tol=ROUNDING) for old, value in pairs)
+    except ValueError:
+        return False
+
+
+@dataclass
+class EarlierWording:
+    """`kept` counts the prompts that kept their wording, and `reworded` has the ids of open rows that didn't."""
+
+    path: Path
+    kept: int = 0
+    reworded: list[str] = field(default_factory=list)
+
+    def applied_to(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """Yield the rows, which are in order of date as the file's are, holding one date's in memory at a time."""
+        earlier_dates = groupby(_earlier_rows(self.path), attrgetter("date"))
+        earlier_date, earlier_rows = next(earlier_dates, (None, ()))
+        for date, new_rows in groupby(rows, itemgetter("date")):
+            while earlier_date is not None and earlier_date < date:
+                earlier_date, earlier_rows = next(earlier_dates, (None, ()))
+            by_id = {each.id: each for each in earlier_rows} if earlier_date == date else {}
+            for row in new_rows:
+                earlier = by_id.get(row["id"])
+                if earlier is not None:
+                    self._keep_wording(row, earlier)
+                yield row
+
+    def _keep_wording(self, row: Row, earlier: _EarlierRow) -> None:
+        if row["prompt"] != earlier.prompt:
+            if differs_only_by_rounding(earlier.prompt, row["prompt"]):
+                row["prompt"] = earlier.prompt
+                self.kept += 1
+            elif earlier.target_direction is None:
+                self.reworded.append(earlier.id)
+        masked = row["masked_prompt"]
+        if masked != earlier.masked_prompt and differs_only_by_rounding(earlier.masked_prompt, masked):
+            row["masked_prompt"] = earlier.masked_prompt

@@ -1,0 +1,1 @@
+"""From files of prices, as vendors write them, to an adjusted series for each subject."""

@@ -1,0 +1,82 @@
+"""Bars of minutes or hours, of which each day's last gives its close."""
+
+import numpy as np
+import pandas as pd
+
+from recall_pipeline.errors import InputError
+from recall_pipeline.market.options import PriceLayout, RowRecipe
+from recall_pipeline.market.prices.bar_dates import weekdays_of
+from recall_pipeline.market.prices.column_roles import VALUE_ROLES
+from recall_pipeline.market.read_log import ReadLog
+from recall_pipeline.market.source_files import in_zone, written_moments
+from recall_pipeline.tables.cells import distinct
+from recall_pipeline.tables.dates import Timestamps
+from recall_pipeline.tables.table import Table
+
+# A daily file may have a few second lines, such as a last quote beside today's bar.
+_FEWEST_BARS_A_DAY = 1.5
+_DAYS_COMPARED = 5
+
+
+def _count_pairs(series_ids: np.ndarray, others: np.ndarray) -> int:
+    return len(pd.unique(series_ids.astype(np.int64) * 2**32 + others))
+
+
+def has_column_of_times(table: Table, dates: str, series_ids: np.ndarray) -> bool:
+    """Return whether a column `time` tells apart the lines of one subject and date."""
+    if table.find(["time"]) in (None, dates):
+        return False
+    return len(table) >= _FEWEST_BARS_A_DAY * _count_pairs(series_ids, distinct(table.column(dates))[1])
+
+
+def is_intraday(stamps: Timestamps, series_ids: np.ndarray) -> bool:
+    if not (stamps.clock > 0).any():
+        return False
+    return _count_pairs(series_ids, stamps.places) >= _FEWEST_BARS_A_DAY * _count_pairs(
+        series_ids, stamps.days.astype(np.int32)
+    )
+
+
+def local_moments(table: Table, stamps: Timestamps, layout: PriceLayout, read_log: ReadLog) -> np.ndarray:
+    """Return each bar's day and time at the exchange."""
+    moments, zoned = written_moments(stamps), np.isfinite(stamps.offset)
+    if layout.timezone and zoned.any():
+        read_log.applied.add("--timezone")
+        in_utc = moments - np.where(zoned, stamps.offset, 0).astype("m8[s]")
+        moments = np.where(zoned, in_zone(in_utc, layout.timezone), moments)
+    moments = moments[stamps.places]
+    # Sydney opens on Sunday in UTC, and New York's late trading ends on Saturday.
+    weekday = weekdays_of(moments.astype("M8[D]"))
+    saturdays, sundays = (weekday == 5).sum(), (weekday == 6).sum()
+    if not layout.timezone and (stamps.offset == 0).any() and max(saturdays, sundays) > 3 * min(saturdays, sundays):
+        raise table.refuse(
+            int((weekday >= 5).argmax()),
+            "the bars are in UTC, where the exchange's day seems to run over midnight. "
+            "Give its time zone, such as --timezone Australia/Sydney.",
+        )
+    return moments
+
+
+def last_bars(table: Table, lines: pd.DataFrame, recipe: RowRecipe, read_log: ReadLog) -> pd.DataFrame:
+    """Return each day's last bar that has a value, dated by the day. `lines` has each bar's moment as `day`."""
+    if recipe.events:
+        raise InputError(f"{table.place} has intraday bars, and --events trades at the bells. Give daily prices.")
+    if "return" in lines and "close" not in lines:
+        raise InputError(f"{table.place} has several returns a day. Give the bars' closes, or a return for each day.")
+    if recipe.every == "row":
+        raise InputError(
+            f"{table.place} has intraday bars, and a step is a day or longer. "
+            "Give --every day, week or month to use the last close of each."
+        )
+    lines = lines.dropna(subset=[role for role in VALUE_ROLES if role in lines], how="all")
+    days = lines["day"].dt.floor("D")
+    clock = lines["day"] - days
+    is_last = clock == clock.groupby([lines["series_id"], days]).transform("max")
+    read_log.leave_out((~is_last).sum(), "bar(s) before a day's last")
+    closing_times = clock.groupby(days).max()
+    if len(closing_times) > 1 and closing_times.iloc[-1] < closing_times.iloc[-1 - _DAYS_COMPARED : -1].min():
+        unfinished = is_last & (days == closing_times.index[-1])
+        read_log.leave_out(unfinished.sum(), "value(s) of a period that is not over")
+        is_last &= ~unfinished
+    # A bar's open is not the day's, and nor is its return.
+    return lines.assign(day=days)[is_last].drop(columns=["open", "return"], errors="ignore")

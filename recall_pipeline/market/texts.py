@@ -1,0 +1,164 @@
+"""Dated texts, each for its own subjects, in order of time."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recall_pipeline.errors import InputError
+from recall_pipeline.market.options import PriceLayout, TextLayout
+from recall_pipeline.market.publication_times import PublicationTimes
+from recall_pipeline.market.read_log import ReadLog, abridged, counted, span
+from recall_pipeline.market.series import Series
+from recall_pipeline.market.source_files import (
+    date_column,
+    drop_notes,
+    files_in,
+    missing_column_error,
+    named,
+    open_table,
+    read_times,
+)
+from recall_pipeline.tables import names
+from recall_pipeline.tables.cells import distinct, texts
+from recall_pipeline.tables.file_formats import unpacked_name
+from recall_pipeline.tables.subjects import subject_key
+from recall_pipeline.tables.table import Table
+
+ALL_SUBJECTS = -1
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Texts in order of subject and time. Those that differ only in case have the same number in `wording`.
+
+    `subject_index` is a subject's place among the prices, or ALL_SUBJECTS.
+    """
+
+    text: np.ndarray
+    wording: np.ndarray
+    day: np.ndarray
+    moment: np.ndarray  # In UTC. A text without a time counts from the end of its day.
+    subject_index: np.ndarray
+
+    def of(self, subject_index: int) -> np.ndarray:
+        """Return the places of one subject's texts."""
+        return np.arange(*np.searchsorted(self.subject_index, [subject_index, subject_index + 1]))
+
+    def about(self, series: Series, places: np.ndarray, trades_on: bool = False) -> np.ndarray:
+        """Return those of these places whose texts were written while the series had its name.
+
+        If it `trades_on`, it keeps its last name after its last value.
+        """
+        if series.names is None or not len(series.days):
+            return places
+        days = self.day[places]
+        latest = np.searchsorted(series.days, days, "right") - 1
+        return places[(latest >= 0) & (trades_on | (days <= series.days[-1])) & series.is_named()[latest]]
+
+
+@dataclass
+class TextReader:
+    """Reads files of texts. `prices` gives the exchange's time zone, and column names that may serve here too."""
+
+    layout: TextLayout
+    prices: PriceLayout
+    subjects: Sequence[str]
+    read_log: ReadLog
+    for_events: bool = False
+
+    def __post_init__(self) -> None:
+        # Several securities may have had one name.
+        self._places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.subjects):
+            self._places.setdefault(subject_key(name), []).append(place)
+        self._times = PublicationTimes(self.layout.timezone, self.prices.timezone, self.for_events, self.read_log)
+
+    def read(self, paths: Sequence[Path]) -> Texts:
+        lines = pd.concat([self._file(path, path not in paths) for path in files_in(paths)], ignore_index=True)
+        text = lines["text"].to_numpy(object)
+        subject_index = lines["subject_index"].to_numpy()
+        day, moment = self._times.resolve(lines)
+        order = np.lexsort((moment, subject_index))
+        wording = pd.factorize(np.array([each.casefold() for each in text], object))[0]
+        return Texts(text[order], wording[order], day[order], moment[order], subject_index[order])
+
+    def _subjects_in(self, cell: str) -> list[int]:
+        """Return the places of the subjects in 'ACME', 'ACME, GLOBEX', "['ACME']", '$ACME' or 'NYSE:ACME'."""
+        if subject_key(cell) in self._places:
+            return self._places[subject_key(cell)]
+        parts = (subject_key(part.rpartition(":")[2].strip(" []{}'\"$")) for part in re.split(r"[,;|]", cell))
+        return list(dict.fromkeys(place for part in parts for place in self._places.get(part, ())))
+
+    def _subject_column(self, table: Table, used: list[str]) -> str | None:
+        if self.layout.for_all:
+            return None
+        others = [name for name in table.header if name and name not in used]
+        if given := named(table, self.layout.subject_column, "--text-subject-column"):
+            return given
+        usual = table.find([self.prices.subject_column or ""]) or names.first_of(others, names.SUBJECTS)
+        if usual and self._names_subjects(table, usual):
+            return usual
+        for name in others:
+            if self._names_subjects(table, name):
+                raise InputError(
+                    f"{table.place}: the column {name!r} names subjects of the prices. Give --text-subject-column "
+                    f"{name!r} to send each text to its own, or --texts-for-all to send every text to every subject."
+                )
+        # Texts about other companies must not reach these.
+        return usual or next((name for name in others if re.search("(?i)ticker|symbol|stock|company", name)), None)
+
+    def _names_subjects(self, table: Table, name: str) -> bool:
+        values = distinct(table.columns[table.header.index(name)])[0][:50_000].to_pylist()
+        return any(len(cell) < 200 and self._subjects_in(cell) for cell in values)
+
+    def _file(self, path: Path, in_folder: bool) -> pd.DataFrame:
+        layout = self.layout
+        table = open_table(path, layout, "--text-", self.read_log)
+        shared = None if layout.date_column else table.find([self.prices.date_column or ""])
+        dates = shared or date_column(table, layout, "--text-")
+        column = named(table, layout.column, "--text-column") or names.first_of(table.header, names.TEXTS)
+        if not column:
+            raise missing_column_error(table, "texts", "--text-column")
+        drop_notes(table, dates, self.read_log)
+        stamps, used = read_times(table, dates, layout, "--text-", with_clock=True)
+        subjects = self._subject_column(table, [*used, column])
+        days = stamps.days
+        times = self._times.read(table, dates, stamps)
+        self.read_log.raise_or_skip_bad_lines(table, layout.encoding)
+
+        values, places = distinct(table.column(subjects))
+        spellings = values.to_pylist()
+        if subjects:
+            routing = f"subjects from {subjects!r}"
+        elif in_folder and not layout.for_all:
+            spellings = [unpacked_name(path).stem]
+            routing = "the subject from the file's name"
+        else:
+            routing = "each goes to every subject"
+        # In an event study, a blank among tickers would make a row for every one of them.
+        for_blank = [] if self.for_events and subjects else [ALL_SUBJECTS]
+        recipients = pd.Series([self._subjects_in(cell) if cell else for_blank for cell in spellings], dtype=object)
+        unknown = [cell or "(blank)" for cell, found in zip(spellings, recipients, strict=True) if not found]
+        text = np.array([" ".join(each.split()) for each in texts(table.column(column)).to_pylist()], object)
+        has_no_subject = (recipients.map(len) == 0).to_numpy()[places]
+        self.read_log.leave_out((text == "").sum(), "line(s) with no text")
+        example = abridged([cell for cell in unknown if cell != "(blank)"] or unknown, 3)
+        self.read_log.leave_out((has_no_subject & (text != "")).sum(), "text(s) of a subject with no prices", example)
+        how = [f"dates from {' and '.join(map(repr, used))}", f"texts from {column!r}", routing]
+        self.read_log.read(table, f"{counted(len(table), 'text(s)')}, {span(days)}", how, [*used, column, subjects])
+
+        rows = np.flatnonzero((text != "") & ~np.isnat(days) & ~has_no_subject)
+        # Where only the file tells the order within a day, a file that runs backwards does so there too.
+        steps = np.diff(days[rows]).astype(int)
+        if (steps < 0).sum() > (steps > 0).sum():
+            rows = rows[::-1]
+        lines = times.iloc[rows].reset_index(drop=True).assign(text=pd.Series(text[rows], dtype=object))
+        return (
+            lines.assign(subject_index=recipients.to_numpy()[places[rows]])
+            .explode("subject_index")
+            .astype({"subject_index": np.int64})
+        )

@@ -1,0 +1,29 @@
+"""One subject, however it is spelled."""
+
+import unicodedata
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from recall_pipeline.tables.cells import Cells, distinct
+
+
+def subject_key(name: str) -> str:
+    """Return a key under which 'Acme Inc.' and 'ACME inc' are one subject.
+
+    Taken for two, each of the two series would skip the other's dates.
+    """
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+
+
+def unify_spellings(cells: Cells, key: Callable[[str], str] = subject_key) -> pd.Categorical:
+    """Return each name in its commonest spelling. The categories are sorted, and all occur."""
+    values, places = distinct(cells)
+    names, counts = values.to_pylist(), np.bincount(places, minlength=len(values))
+    chosen: dict[str, str] = {}
+    for place in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
+        chosen.setdefault(key(names[place]), names[place])
+    categories = pd.Index(sorted(chosen.values()))
+    codes = categories.get_indexer([chosen.get(key(name), "") for name in names]).astype(np.int32)
+    return pd.Categorical.from_codes(codes[places], categories)
