@@ -16,8 +16,8 @@ from torch.profiler import ProfilerActivity, profile
 
 from recall_pipeline import open_model
 from recall_pipeline.backends.local import weights
-from recall_pipeline.backends.local.kernels import linear
 from recall_pipeline.backends.local.loading import load
+from recall_pipeline.backends.local.scoring.kernels import linear
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.mia.tokens import feature_matrix
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from recall_pipeline.backends.hosted.spending import SpendingCounters
+from recall_pipeline.backends.budget.spending import SpendingCounters
 from recall_pipeline.backends.protocol import Abilities, Backend
 from recall_pipeline.backends.registry import kind_of, open_backend
 from recall_pipeline.errors import InputError

@@ -13,7 +13,7 @@ import pandas as pd
 
 from recall_pipeline.answers.answer_table import tabulate, with_reference
 from recall_pipeline.answers.runner import BackendRunner
-from recall_pipeline.backends.hosted.logprobs import align
+from recall_pipeline.backends.hosted.http.logprobs import align
 from recall_pipeline.backends.protocol import Backend, Evidence, Prediction, Tokens
 from recall_pipeline.backends.registry import open_backend, user_cache
 from recall_pipeline.errors import InputError, ModelError, TransitError

@@ -16,7 +16,7 @@ from recall_pipeline.study.providers import LOCAL, PYTHON
 from recall_pipeline.study.sources import Source
 
 if TYPE_CHECKING:
-    from recall_pipeline.backends.hosted.spending import SpendingCounters
+    from recall_pipeline.backends.budget.spending import SpendingCounters
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _open_imported(source: Source, options: OpenOptions) -> Backend:
 
 
 def _counters(options: OpenOptions) -> "SpendingCounters":
-    from recall_pipeline.backends.hosted.spending import SpendingCounters
+    from recall_pipeline.backends.budget.spending import SpendingCounters
 
     return options.spending if isinstance(options.spending, SpendingCounters) else SpendingCounters(options.spending)
 
@@ -65,7 +65,7 @@ def _open_hosted(source: Source, options: OpenOptions) -> Backend:
 
 
 def _open_python(source: Source, options: OpenOptions) -> Backend:
-    from recall_pipeline.backends.python_model import PythonModel
+    from recall_pipeline.backends.python.python_model import PythonModel
 
     return PythonModel(source, options.cache, _counters(options).of(PYTHON, options.limits))
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 import pandas as pd
 
 from recall_pipeline.answers.ledger import Ledger
-from recall_pipeline.backends.hosted.budget import require_budgets
+from recall_pipeline.backends.budget.limits import require_budgets
 from recall_pipeline.backends.protocol import Quote
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import BudgetExceeded, InputError, ModelError

@@ -13,7 +13,7 @@ from recall_pipeline.answers.metadata import Planting
 from recall_pipeline.answers.questioning import StudyQuestions
 from recall_pipeline.answers.runner import BackendRunner
 from recall_pipeline.answers.selection import fitted_to, with_corpora
-from recall_pipeline.backends.hosted.budget import require_budgets
+from recall_pipeline.backends.budget.limits import require_budgets
 from recall_pipeline.backends.protocol import Abilities, Quote
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import BudgetExceeded, ModelError

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recall_pipeline.backends.hosted.parse_direction import DirectionParser
-from recall_pipeline.backends.hosted.parse_recall import parse_choice, parse_size
+from recall_pipeline.backends.parsing.parse_direction import DirectionParser
+from recall_pipeline.backends.parsing.parse_recall import parse_choice, parse_size
 from recall_pipeline.study.entries import DEFAULT_INSTRUCTION, Answers
 from recall_pipeline_tests.support import DATA
 

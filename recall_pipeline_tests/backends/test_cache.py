@@ -18,7 +18,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from recall_pipeline.backends.cache import Reply, ReplyCache
+from recall_pipeline.backends.cache.replies import Reply, ReplyCache
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.errors import InputError, ModelError, TransitError
@@ -102,7 +102,7 @@ def test_replies_bought_without_evidence_are_kept_beside_a_later_probe(server, t
 
 
 def test_a_whole_study_of_format_1_needs_no_call(tmp_path, monkeypatch):
-    monkeypatch.setattr("recall_pipeline.backends.hosted.client.Client._send", lambda *_: pytest.fail("a call"))
+    monkeypatch.setattr("recall_pipeline.backends.hosted.http.client.Client._send", lambda *_: pytest.fail("a call"))
     stored = shutil.copytree(DATA / "format-1" / "stored", tmp_path / "stored")
     source = Source.model_validate(json.loads((stored / "models" / "m" / "model.json").read_text())["source"])
     ask = Ask([json.loads(line)["prompt"] for line in (DATA / "format-1" / "rows.jsonl").read_text().splitlines()])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from recall_pipeline import EvalRow, ModelError, build_baseline, open_model, train
-from recall_pipeline.backends.hosted.client import Client
+from recall_pipeline.backends.hosted.http.client import Client
 from recall_pipeline.backends.protocol import TOO_LONG, Ask
 from recall_pipeline.errors import TransitError
 from recall_pipeline.study.providers import Provider

@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recall_pipeline import open_model
-from recall_pipeline.backends.local import cache_format, prefix_tree, tokenising
+from recall_pipeline.backends.local import cache_format, tokenising
 from recall_pipeline.backends.local.checkpoint import Checkpoint
-from recall_pipeline.backends.local.decoder import Decoder
 from recall_pipeline.backends.local.loading import load_for_scoring
-from recall_pipeline.backends.local.scorer import Scorer
+from recall_pipeline.backends.local.scoring import prefix_tree
+from recall_pipeline.backends.local.scoring.decoder import Decoder
+from recall_pipeline.backends.local.scoring.scorer import Scorer
 from recall_pipeline.backends.protocol import TOO_LONG, Ask
 from recall_pipeline.errors import Stopped
 from recall_pipeline.mia.tokens import feature_matrix

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from recall_pipeline import ModelError, open_model
-from recall_pipeline.backends.cache import Reply, ReplyCache, key_maker
+from recall_pipeline.backends.cache.replies import Reply, ReplyCache, key_maker
 from recall_pipeline.backends.local import chat, weights
 from recall_pipeline.backends.local.cache_format import Chat, ScoringRequest, stored_run_settings
 from recall_pipeline.backends.local.tokenising import PromptEncoder

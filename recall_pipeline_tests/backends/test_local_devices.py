@@ -11,11 +11,12 @@ import pytest
 import torch
 
 from recall_pipeline import ModelError, open_model
-from recall_pipeline.backends.local import devices, lazy_scorer, lm_head, precision
+from recall_pipeline.backends.local import devices, lazy_scorer, precision
 from recall_pipeline.backends.local.cache_format import Scored, ScoringRequest, stored_run_settings
 from recall_pipeline.backends.local.checkpoint import Checkpoint
 from recall_pipeline.backends.local.loading import load_for_scoring, load_network
-from recall_pipeline.backends.local.scorer import Scorer
+from recall_pipeline.backends.local.scoring import lm_head
+from recall_pipeline.backends.local.scoring.scorer import Scorer
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.errors import Stopped

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from recall_pipeline import ModelError
-from recall_pipeline.backends.cache import Reply, ReplyCache, key_maker
+from recall_pipeline.backends.cache.replies import Reply, ReplyCache, key_maker
 from recall_pipeline.backends.local import cache_format, weights
-from recall_pipeline.backends.local.decoder import Decoder
-from recall_pipeline.backends.local.scorer import Scorer
+from recall_pipeline.backends.local.scoring.decoder import Decoder
+from recall_pipeline.backends.local.scoring.scorer import Scorer
 from recall_pipeline.backends.local.tokenising import continuation
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline_tests.backends.tiny_models import (

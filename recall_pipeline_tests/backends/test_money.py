@@ -9,10 +9,10 @@ import pytest
 from genai_prices import Usage, calc_price
 
 from recall_pipeline import open_model
-from recall_pipeline.backends.hosted import batches
-from recall_pipeline.backends.hosted.budget import Budget, require_budgets
-from recall_pipeline.backends.hosted.spending import SpendingCounters
-from recall_pipeline.backends.hosted.token_prices import price_tier, rates_of
+from recall_pipeline.backends.budget.limits import Budget, require_budgets
+from recall_pipeline.backends.budget.spending import SpendingCounters
+from recall_pipeline.backends.hosted.batch import batches
+from recall_pipeline.backends.hosted.costs.token_prices import price_tier, rates_of
 from recall_pipeline.backends.protocol import Ask, Quote
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.errors import BudgetExceeded, InputError, ModelChanged, TransitError

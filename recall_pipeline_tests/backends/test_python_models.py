@@ -14,7 +14,7 @@ import pytest
 
 from recall_pipeline import InputError, ModelError, open_model
 from recall_pipeline.answers.runner import BackendRunner
-from recall_pipeline.backends.hosted.spending import SpendingCounters
+from recall_pipeline.backends.budget.spending import SpendingCounters
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.errors import BudgetExceeded, Stopped

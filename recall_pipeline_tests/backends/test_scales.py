@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from recall_pipeline import InputError, open_model
 from recall_pipeline.answers.runner import BackendRunner
-from recall_pipeline.backends.hosted.parse_scale import ScaleParser
+from recall_pipeline.backends.parsing.parse_scale import ScaleParser
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.rows.questions import as_questions

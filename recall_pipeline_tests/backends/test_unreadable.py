@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from recall_pipeline.answers.runner import BackendRunner
-from recall_pipeline.backends.hosted import batches
+from recall_pipeline.backends.hosted.batch import batches
 from recall_pipeline.errors import BudgetExceeded, TransitError
 from recall_pipeline.rows.questions import as_questions
 from recall_pipeline_tests.backends.batch_stand_in import BatchApi

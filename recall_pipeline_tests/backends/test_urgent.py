@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from recall_pipeline.backends.cache import Reply
-from recall_pipeline.backends.hosted import batches
+from recall_pipeline.backends.cache.replies import Reply
+from recall_pipeline.backends.hosted.batch import batches
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.errors import Stopped
 from recall_pipeline_tests.backends.batch_stand_in import BatchApi

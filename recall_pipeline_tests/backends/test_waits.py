@@ -12,7 +12,8 @@ import huggingface_hub
 import pytest
 
 from recall_pipeline.backends import waiting
-from recall_pipeline.backends.hosted import batches, model_lists
+from recall_pipeline.backends.hosted import model_lists
+from recall_pipeline.backends.hosted.batch import batches
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.errors import ModelError, Stopped, TransitError
 from recall_pipeline.study.discovered import UNSIZED

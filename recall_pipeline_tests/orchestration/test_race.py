@@ -7,7 +7,7 @@ from collections import Counter
 import pandas as pd
 import pytest
 
-from recall_pipeline.backends.hosted import batches
+from recall_pipeline.backends.hosted.batch import batches
 from recall_pipeline.cli.main import main
 from recall_pipeline.orchestration.assets.evaluation import model_evaluation
 from recall_pipeline.orchestration.assets.model_calls import race

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from recall_pipeline.backends.cache import Reply, ReplyCache
-from recall_pipeline.backends.hosted import faults
-from recall_pipeline.backends.hosted.completion import Completion, decode_completion
+from recall_pipeline.backends.cache.replies import Reply, ReplyCache
 from recall_pipeline.backends.hosted.digests import digest_of
+from recall_pipeline.backends.hosted.http import faults
+from recall_pipeline.backends.hosted.http.completion import Completion, decode_completion
 from recall_pipeline.backends.hosted.model_identity import is_other_model
-from recall_pipeline.backends.hosted.parsing import is_still_reasoning
 from recall_pipeline.backends.hosted.request_templates import Call, RequestTemplate
+from recall_pipeline.backends.parsing.parsed import is_still_reasoning
 from recall_pipeline.backends.waiting import Waiter
 
 # A reply's note is one of these words or an error status, then a space, then the name of the model that gave it.

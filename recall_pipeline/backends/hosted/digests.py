@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from recall_pipeline.backends.hosted.completion import Completion, decode_completion
-from recall_pipeline.backends.hosted.logprobs import reply_tokens
+from recall_pipeline.backends.hosted.http.completion import Completion, decode_completion
+from recall_pipeline.backends.hosted.http.logprobs import reply_tokens
 from recall_pipeline.backends.protocol import Tokens
 
 # No stored reply starts with this byte, since replies are UTF-8.

@@ -7,23 +7,23 @@ from functools import cached_property, partial
 from itertools import repeat
 from pathlib import Path
 
-from recall_pipeline.backends.cache import ReplyCache
-from recall_pipeline.backends.hosted import keys
-from recall_pipeline.backends.hosted.batch_sender import BatchSender
-from recall_pipeline.backends.hosted.batches import submitted_keys
-from recall_pipeline.backends.hosted.billing import Billing
-from recall_pipeline.backends.hosted.budget import Budget
+from recall_pipeline.backends.budget.limits import Budget
+from recall_pipeline.backends.budget.spending import SpendingCounters
+from recall_pipeline.backends.cache.replies import ReplyCache
+from recall_pipeline.backends.hosted.batch.batch_sender import BatchSender
+from recall_pipeline.backends.hosted.batch.batches import submitted_keys
 from recall_pipeline.backends.hosted.cache_misses import Answered, CacheMisses, find_cache_misses
-from recall_pipeline.backends.hosted.client import Client
-from recall_pipeline.backends.hosted.completion import decode_completion
-from recall_pipeline.backends.hosted.cost_estimates import CostEstimator
-from recall_pipeline.backends.hosted.parsers import instructions_for, parsers_for
+from recall_pipeline.backends.hosted.costs.billing import Billing
+from recall_pipeline.backends.hosted.costs.cost_estimates import CostEstimator
+from recall_pipeline.backends.hosted.http import keys
+from recall_pipeline.backends.hosted.http.client import Client
+from recall_pipeline.backends.hosted.http.completion import decode_completion
 from recall_pipeline.backends.hosted.probe import Probe, ProbeResult
 from recall_pipeline.backends.hosted.prompt_cache import PromptCache
 from recall_pipeline.backends.hosted.request_templates import CHAT, Call, RequestTemplate
 from recall_pipeline.backends.hosted.row_reader import RowReader
 from recall_pipeline.backends.hosted.sending import Sender
-from recall_pipeline.backends.hosted.spending import SpendingCounters
+from recall_pipeline.backends.parsing.parsers import instructions_for, parsers_for
 from recall_pipeline.backends.protocol import Abilities, Ask, Backend, Form, Prediction, Quote
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.study.sources import Source

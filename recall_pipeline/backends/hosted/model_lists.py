@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from recall_pipeline.backends.hosted.client import Client
+from recall_pipeline.backends.hosted.http.client import Client
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.errors import ModelError, require_extra
 from recall_pipeline.study.discovered import UNSIZED, Listing

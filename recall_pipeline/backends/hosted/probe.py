@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from recall_pipeline.backends.cache import Reply, ReplyCache
-from recall_pipeline.backends.hosted import faults
-from recall_pipeline.backends.hosted.client import Client, NoReply
-from recall_pipeline.backends.hosted.completion import Completion, decode_completion
-from recall_pipeline.backends.hosted.logprobs import echoed_tokens, reply_tokens
+from recall_pipeline.backends.cache.replies import Reply, ReplyCache
+from recall_pipeline.backends.hosted.http import faults
+from recall_pipeline.backends.hosted.http.client import Client, NoReply
+from recall_pipeline.backends.hosted.http.completion import Completion, decode_completion
+from recall_pipeline.backends.hosted.http.logprobs import echoed_tokens, reply_tokens
 from recall_pipeline.backends.hosted.model_identity import require_same_model
-from recall_pipeline.backends.hosted.parsers import ParseAnswer
 from recall_pipeline.backends.hosted.request_templates import (
     CHAT,
     ECHO,
@@ -24,6 +23,7 @@ from recall_pipeline.backends.hosted.request_templates import (
     Call,
     RequestTemplate,
 )
+from recall_pipeline.backends.parsing.parsers import ParseAnswer
 from recall_pipeline.backends.protocol import Abilities, Evidence, Tokens
 from recall_pipeline.errors import ModelError, Stopped, TransitError, UnusableModel
 from recall_pipeline.study.entries import YES_NO_INSTRUCTION

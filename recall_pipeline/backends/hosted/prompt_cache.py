@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from recall_pipeline.backends.hosted.billing import Billing
-from recall_pipeline.backends.hosted.client import Client
+from recall_pipeline.backends.hosted.costs.billing import Billing
+from recall_pipeline.backends.hosted.costs.token_prices import Rates, estimate_tokens
+from recall_pipeline.backends.hosted.http.client import Client
 from recall_pipeline.backends.hosted.prefixes import Group, best_groups
 from recall_pipeline.backends.hosted.request_templates import CHAT, Body, Call, RequestTemplate
-from recall_pipeline.backends.hosted.token_prices import Rates, estimate_tokens
 from recall_pipeline.store import digest
 from recall_pipeline.study.sources import Source
 

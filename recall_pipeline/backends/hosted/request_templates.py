@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from recall_pipeline.backends.cache import key_maker
+from recall_pipeline.backends.cache.replies import key_maker
 from recall_pipeline.study.providers import PRESETS, merged
 from recall_pipeline.study.sources import Source
 

@@ -1,17 +1,17 @@
 """Build a row's Prediction from its stored replies."""
 
-from recall_pipeline.backends.cache import Reply, ReplyCache
-from recall_pipeline.backends.hosted import faults, keys
-from recall_pipeline.backends.hosted.batch_results import BATCHED
+from recall_pipeline.backends.cache.replies import Reply, ReplyCache
+from recall_pipeline.backends.hosted.batch.batch_results import BATCHED
 from recall_pipeline.backends.hosted.cache_misses import ran_out_while_reasoning
-from recall_pipeline.backends.hosted.completion import Completion
-from recall_pipeline.backends.hosted.cost_estimates import CostEstimator
+from recall_pipeline.backends.hosted.costs.cost_estimates import CostEstimator
+from recall_pipeline.backends.hosted.costs.token_prices import BATCH_SHARE, min_tokens
 from recall_pipeline.backends.hosted.digests import decode_stored
-from recall_pipeline.backends.hosted.logprobs import echoed_tokens, reply_tokens
+from recall_pipeline.backends.hosted.http import faults, keys
+from recall_pipeline.backends.hosted.http.completion import Completion
+from recall_pipeline.backends.hosted.http.logprobs import echoed_tokens, reply_tokens
 from recall_pipeline.backends.hosted.model_identity import is_other_model
-from recall_pipeline.backends.hosted.parsers import ParseAnswer
 from recall_pipeline.backends.hosted.request_templates import RequestTemplate
-from recall_pipeline.backends.hosted.token_prices import BATCH_SHARE, min_tokens
+from recall_pipeline.backends.parsing.parsers import ParseAnswer
 from recall_pipeline.backends.protocol import NO_REPLY, TOO_LONG, Prediction, Tokens
 from recall_pipeline.text import printable
 

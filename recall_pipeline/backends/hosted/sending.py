@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from recall_pipeline.backends.cache import Reply, ReplyCache
-from recall_pipeline.backends.hosted import faults
-from recall_pipeline.backends.hosted.client import Client, NoReply, ServerDied
-from recall_pipeline.backends.hosted.completion import decode_completion
+from recall_pipeline.backends.cache.replies import Reply, ReplyCache
 from recall_pipeline.backends.hosted.dispatch import CallQueue, run_in_threads
+from recall_pipeline.backends.hosted.http import faults
+from recall_pipeline.backends.hosted.http.client import Client, NoReply, ServerDied
+from recall_pipeline.backends.hosted.http.completion import decode_completion
 from recall_pipeline.backends.hosted.model_identity import require_same_model
 from recall_pipeline.backends.hosted.probe import ProbeResult
 from recall_pipeline.backends.hosted.request_templates import CHAT, ECHO, Call

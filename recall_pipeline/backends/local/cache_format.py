@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from recall_pipeline.backends.cache import Reply, ReplyCache, key_maker
+from recall_pipeline.backends.cache.replies import Reply, ReplyCache, key_maker
 
 
 class RunSettings(msgspec.Struct, frozen=True):

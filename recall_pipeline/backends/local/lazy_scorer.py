@@ -16,7 +16,7 @@ from recall_pipeline.backends.local.chat import is_instruct, require_template
 from recall_pipeline.backends.local.checkpoint import Checkpoint
 from recall_pipeline.backends.local.loading import load_for_scoring, load_tokenizer
 from recall_pipeline.backends.local.precision import Workload, fastest_agreeing
-from recall_pipeline.backends.local.scorer import Scorer
+from recall_pipeline.backends.local.scoring.scorer import Scorer
 from recall_pipeline.backends.local.tokenising import document_start
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.study.models import PLANTED_RECORD

@@ -9,8 +9,8 @@ from safetensors import SafetensorError
 
 from recall_pipeline.backends.local.checkpoint import Checkpoint, first_line
 from recall_pipeline.backends.local.devices import is_out_of_memory
-from recall_pipeline.backends.local.kernels import upcast_on_use, use_fast_kernels
 from recall_pipeline.backends.local.remote_code import refusing_hub_kernels
+from recall_pipeline.backends.local.scoring.kernels import upcast_on_use, use_fast_kernels
 from recall_pipeline.errors import ModelError, UnusableModel
 from recall_pipeline.store import read_json
 

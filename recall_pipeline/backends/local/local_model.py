@@ -13,7 +13,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recall_pipeline.backends.cache import Reply, ReplyCache
+from recall_pipeline.backends.cache.replies import Reply, ReplyCache
 from recall_pipeline.backends.local import ratings, weights
 from recall_pipeline.backends.local.cache_format import (
     Chat,
@@ -42,7 +42,7 @@ from recall_pipeline.study.sources import Source
 
 if TYPE_CHECKING:
     from recall_pipeline.backends.local.lazy_scorer import LazyScorer
-    from recall_pipeline.backends.local.scorer import Scorer
+    from recall_pipeline.backends.local.scoring.scorer import Scorer
 
 _CHOICES = {1: "A", -1: "B"}
 _FEWEST_TO_TIME = 24

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from recall_pipeline.backends.local.cache_format import Scored, ScoringRequest
-from recall_pipeline.backends.local.scorer import Scorer
-from recall_pipeline.backends.local.traversal import NonFiniteScores
+from recall_pipeline.backends.local.scoring.scorer import Scorer
+from recall_pipeline.backends.local.scoring.traversal import NonFiniteScores
 
 SAMPLE_PROMPTS = 64
 FEWEST_PROMPTS = 16

@@ -1,0 +1,1 @@
+"""The prices of tokens, and what requests cost."""

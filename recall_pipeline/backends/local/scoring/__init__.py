@@ -1,0 +1,1 @@
+"""Score many prompts with a loaded network, computing each shared prefix once."""
