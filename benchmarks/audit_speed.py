@@ -12,11 +12,11 @@ import pyarrow.csv
 from alphalens import performance, utils
 
 from benchmarks.commands import timed
+from recall_pipeline.analysis.blend import CleanSignal
+from recall_pipeline.analysis.exposures import Exposures
+from recall_pipeline.analysis.steadiness import LAGS
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.metrics.blend import CleanSignal
-from recall_pipeline.metrics.exposures import Exposures
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.metrics.steadiness import LAGS
 from recall_pipeline.results.analysis import analyse
 from recall_pipeline.stats.timeline import ALWAYS
 

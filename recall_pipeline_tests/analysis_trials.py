@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from recall_pipeline.analysis.blend import CleanSignal
+from recall_pipeline.analysis.exposures import Exposures
+from recall_pipeline.analysis.ranked_bets import RankedBets
+from recall_pipeline.analysis.residual import residual_ic
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.metrics.blend import CleanSignal
-from recall_pipeline.metrics.exposures import Exposures
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.metrics.ranked_bets import RankedBets
-from recall_pipeline.metrics.residual import residual_ic
 from recall_pipeline.ranking.measures import scores
 from recall_pipeline.report.recommendation import next_steps, verdict
 from recall_pipeline.results.analysis import blend_record, with_analysis

@@ -1,6 +1,6 @@
 """How the reports spell returns, costs and what a signal is compared with."""
 
-from recall_pipeline.metrics.resemblance import Resemblance
+from recall_pipeline.analysis.resemblance import Resemblance
 from recall_pipeline.report.formatting import NONE, listed
 from recall_pipeline.results.analysis_types import Residual
 from recall_pipeline.stats.estimates import Interval

@@ -1,6 +1,6 @@
 """The tables of costs, residual ICs, probabilities and the blend, and those of each model's own analysis."""
 
-from recall_pipeline.metrics.costs import Costs
+from recall_pipeline.analysis.costs import Costs
 from recall_pipeline.report import analysis_notes
 from recall_pipeline.report.analysis_formatting import basis_points, return_range, taken_out
 from recall_pipeline.report.formatting import NONE, count, listed, percent, percent_range, plain_range

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from recall_pipeline.metrics.costs import Costs
-from recall_pipeline.metrics.reliability import Reliability
+from recall_pipeline.analysis.costs import Costs
+from recall_pipeline.analysis.reliability import Reliability
 from recall_pipeline.report import analysis_notes
 from recall_pipeline.report.analysis_formatting import basis_points, taken_out
 from recall_pipeline.report.formatting import listed, middle, percent, plain_range

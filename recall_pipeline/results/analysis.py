@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.metrics import attribution
+from recall_pipeline.analysis import attribution
+from recall_pipeline.analysis.blend import CleanSignal, leaders, walk_forward
+from recall_pipeline.analysis.costs import costs
+from recall_pipeline.analysis.exposures import Exposures
+from recall_pipeline.analysis.ranked_bets import RankedBets
+from recall_pipeline.analysis.reliability import reliability
+from recall_pipeline.analysis.resemblance import resemblances
+from recall_pipeline.analysis.residual import has_peers, residual_ic
+from recall_pipeline.analysis.steadiness import steadiness
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.metrics.blend import CleanSignal, leaders, walk_forward
-from recall_pipeline.metrics.costs import costs
-from recall_pipeline.metrics.exposures import Exposures
 from recall_pipeline.metrics.figures import FEWEST_BETS, figure
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.metrics.ranked_bets import RankedBets
-from recall_pipeline.metrics.reliability import reliability
-from recall_pipeline.metrics.resemblance import resemblances
-from recall_pipeline.metrics.residual import has_peers, residual_ic
-from recall_pipeline.metrics.steadiness import steadiness
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.results.analysis_types import Analysis, Blend, BlendRecord, Residual
 from recall_pipeline.results.types import ModelResult, Result

@@ -3,12 +3,12 @@
 import datetime as dt
 from dataclasses import dataclass, field
 
-from recall_pipeline.metrics.attribution import Concentration, GroupFigures, Legs, Quantile
-from recall_pipeline.metrics.blend import Member
-from recall_pipeline.metrics.costs import Costs
-from recall_pipeline.metrics.reliability import Reliability
-from recall_pipeline.metrics.resemblance import Resemblance
-from recall_pipeline.metrics.steadiness import Steadiness
+from recall_pipeline.analysis.attribution import Concentration, GroupFigures, Legs, Quantile
+from recall_pipeline.analysis.blend import Member
+from recall_pipeline.analysis.costs import Costs
+from recall_pipeline.analysis.reliability import Reliability
+from recall_pipeline.analysis.resemblance import Resemblance
+from recall_pipeline.analysis.steadiness import Steadiness
 from recall_pipeline.stats.estimates import Interval
 
 

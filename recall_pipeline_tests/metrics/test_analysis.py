@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from recall_pipeline.analysis.blend import CleanSignal
+from recall_pipeline.analysis.exposures import Exposures
+from recall_pipeline.analysis.past_returns import LAST, SPANS, known_returns, past_returns
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.metrics.blend import CleanSignal
-from recall_pipeline.metrics.exposures import Exposures
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.metrics.past_returns import LAST, SPANS, known_returns, past_returns
 from recall_pipeline.results.analysis import analyse
 from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.stats.timeline import ALWAYS, Period, Timeline

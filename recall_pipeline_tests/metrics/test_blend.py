@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from recall_pipeline.analysis.blend import CleanSignal, Member, blend_signals, leaders, walk_forward
+from recall_pipeline.analysis.exposures import Exposures
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.metrics.blend import CleanSignal, Member, blend_signals, leaders, walk_forward
-from recall_pipeline.metrics.exposures import Exposures
 from recall_pipeline.results.analysis import blend_record
 from recall_pipeline.stats.timeline import ALWAYS, Period
 from recall_pipeline_tests import analysis_trials as trials

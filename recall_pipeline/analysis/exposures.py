@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from recall_pipeline.analysis.past_returns import past_returns
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.metrics.past_returns import past_returns
 from recall_pipeline.stats.ranks import centred, quantiles
 from recall_pipeline.tables.numbering import first_rows
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from recall_pipeline.metrics.exposures import Exposures, Factor
-from recall_pipeline.metrics.ranked_bets import CrossSectionBets, LoneBets, RankedBets
+from recall_pipeline.analysis.exposures import Exposures, Factor
+from recall_pipeline.analysis.ranked_bets import CrossSectionBets, LoneBets, RankedBets
 from recall_pipeline.stats.ranks import centred, quantiles
 from recall_pipeline.stats.score_series import ScoreSeries
 from recall_pipeline.tables.numbering import group_numbers

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from recall_pipeline.metrics.exposures import Exposures, Factor, Groups
+from recall_pipeline.analysis.exposures import Exposures, Factor, Groups
+from recall_pipeline.analysis.ranked_bets import RankedBets
 from recall_pipeline.metrics.figures import figure, ratio
-from recall_pipeline.metrics.ranked_bets import RankedBets
 from recall_pipeline.stats.estimates import Interval
 from recall_pipeline.stats.ranks import centred, unit_scale
 

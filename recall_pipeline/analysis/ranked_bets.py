@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
+from recall_pipeline.analysis.exposures import Factor
 from recall_pipeline.metrics import ic
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.metrics.exposures import Factor
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.stats.ranks import centred, quantiles, quantiles_so_far, unit_scale
 from recall_pipeline.stats.score_series import ScoreSeries

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recall_pipeline.metrics.exposures import Groups
+from recall_pipeline.analysis.exposures import Groups
+from recall_pipeline.analysis.ranked_bets import RankedBets
 from recall_pipeline.metrics.figures import FEWEST_BETS, figure, ratio, unbounded_figure
-from recall_pipeline.metrics.ranked_bets import RankedBets
 from recall_pipeline.stats.estimates import Interval
 from recall_pipeline.stats.ranks import centred, centred_ranks
 

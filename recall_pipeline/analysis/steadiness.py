@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from recall_pipeline.analysis.ranked_bets import LoneBets, RankedBets
 from recall_pipeline.metrics.figures import FEWEST_BETS, figure
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.metrics.ranked_bets import LoneBets, RankedBets
 from recall_pipeline.stats.estimates import Interval
 from recall_pipeline.stats.ranks import quantiles
 from recall_pipeline.stats.score_series import ScoreSeries
