@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.answers.answer_table import tabulate, with_reference
-from recall_pipeline.answers.runner import BackendRunner
+from recall_pipeline.asking.answer_table import tabulate, with_reference
+from recall_pipeline.asking.questions import as_questions
+from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.backends.hosted.http.logprobs import align
 from recall_pipeline.backends.protocol import Backend, Evidence, Prediction, Tokens
 from recall_pipeline.backends.registry import open_backend, user_cache
@@ -21,7 +22,6 @@ from recall_pipeline.mia.calibrator import MCSCalibrator, fit_calibrator, is_usa
 from recall_pipeline.mia.control import ControlBaseline, fit_baseline
 from recall_pipeline.mia.features import MIN_K_PP_FLOOR
 from recall_pipeline.mia.scoring import matrix
-from recall_pipeline.rows.questions import as_questions
 from recall_pipeline.store import digest
 from recall_pipeline.study.entries import ModelEntry
 from recall_pipeline.study.load import checked_settings

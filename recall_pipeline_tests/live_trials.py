@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
+from recall_pipeline.forward.live_record import LiveCounts, live_record
 from recall_pipeline.memory.findings import EffectiveCutoff
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.ranking.live_record import LiveCounts, live_record
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.stats.sequential import boundary, sequence_half_width
 from recall_pipeline.stats.timeline import ALWAYS

@@ -7,8 +7,8 @@ import numpy as np
 from recall_pipeline.memory.findings import EffectiveCutoff
 from recall_pipeline.memory.inflation import ModelSignal
 from recall_pipeline.metrics.backtest import Backtest
+from recall_pipeline.race.rounds import LEADERS, Race
 from recall_pipeline.ranking.leaderboard import rank
-from recall_pipeline.ranking.race import LEADERS, Race
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline_tests.simulation import RECALL_ROWS, SPEARMAN_TO_PEARSON, World
 from recall_pipeline_tests.trials import RISING

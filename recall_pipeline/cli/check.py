@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections import defaultdict
 from dataclasses import replace
 
-from recall_pipeline.answers.selection import minimums
+from recall_pipeline.asking.selection import minimums
 from recall_pipeline.backends.progress import duration
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.locations import out_path, study_path
@@ -14,8 +14,8 @@ from recall_pipeline.orchestration.graph import AssetContext
 from recall_pipeline.orchestration.quotes import Plan, plan_models, plan_open_rows, require_within_budgets
 from recall_pipeline.orchestration.racing import entrants
 from recall_pipeline.orchestration.running import chosen_models, context_with_budget
+from recall_pipeline.race.rounds import LEADERS
 from recall_pipeline.ranking.comparison import detectable_ic
-from recall_pipeline.ranking.race import LEADERS
 from recall_pipeline.report.formatting import count, dollars, listed
 from recall_pipeline.report.terminal import table
 from recall_pipeline.rows.advice import FEW_DATES

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from recall_pipeline.answers.taught_rows import plant, rows_to_teach
+from recall_pipeline.asking.taught_rows import plant, rows_to_teach
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import InputError, require_extra
 from recall_pipeline.locations import out_path, study_path

@@ -3,8 +3,8 @@
 import re
 from argparse import Namespace
 
-from recall_pipeline.answers.ledger import Ledger
 from recall_pipeline.errors import BrokenLedger, InputError
+from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.locations import out_path
 from recall_pipeline.store import Store
 from recall_pipeline.text import printable

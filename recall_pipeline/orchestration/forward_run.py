@@ -12,12 +12,12 @@ from typing import TypeVar
 
 import pandas as pd
 
-from recall_pipeline.answers.ledger import Ledger
 from recall_pipeline.backends.budget.limits import require_budgets
 from recall_pipeline.backends.protocol import Quote
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import BudgetExceeded, InputError, ModelError
 from recall_pipeline.exits import exit_code, one_line
+from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.orchestration.assets.forward import (
     OpenQuestioning,
     forecasts,

@@ -8,11 +8,13 @@ from functools import partial
 
 import pandas as pd
 
-from recall_pipeline.answers import imported
-from recall_pipeline.answers.metadata import Planting
-from recall_pipeline.answers.questioning import StudyQuestions
-from recall_pipeline.answers.runner import BackendRunner
-from recall_pipeline.answers.selection import fitted_to, with_corpora
+from recall_pipeline.asking import imported
+from recall_pipeline.asking.metadata import Planting
+from recall_pipeline.asking.questioning import StudyQuestions
+from recall_pipeline.asking.questions import as_questions
+from recall_pipeline.asking.questions import questions as all_questions
+from recall_pipeline.asking.runner import BackendRunner
+from recall_pipeline.asking.selection import fitted_to, with_corpora
 from recall_pipeline.backends.budget.limits import require_budgets
 from recall_pipeline.backends.protocol import Abilities, Quote
 from recall_pipeline.backends.registry import kind_of
@@ -27,10 +29,8 @@ from recall_pipeline.orchestration.assets.model_calls import (
 )
 from recall_pipeline.orchestration.graph import AssetContext
 from recall_pipeline.orchestration.racing import RaceResult, entrants
-from recall_pipeline.ranking.race import LEADERS
+from recall_pipeline.race.rounds import LEADERS
 from recall_pipeline.rows.inputs import Inputs, corpus
-from recall_pipeline.rows.questions import as_questions
-from recall_pipeline.rows.questions import questions as all_questions
 from recall_pipeline.study.models import Model
 from recall_pipeline.study.sources import Source
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from filelock import Timeout
 
-from recall_pipeline.answers.ledger import Ledger
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import InputError, ModelError, require_extra
+from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.locations import celery_broker
 from recall_pipeline.orchestration import failures
 from recall_pipeline.orchestration.assets.evaluation import model_evaluation

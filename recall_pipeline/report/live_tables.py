@@ -1,6 +1,6 @@
 """What the reports say of the live record and the ledger."""
 
-from recall_pipeline.ranking.live_record import LiveRecord
+from recall_pipeline.forward.live_record import LiveRecord
 from recall_pipeline.report.formatting import NONE, ROWS_WORTH_QUOTING, TOO_FEW, count, listed, middle, plain_range
 from recall_pipeline.report.tables import Table, label, table_of
 from recall_pipeline.results.types import ModelResult, Result

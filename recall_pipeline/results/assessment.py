@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.answers.arms import Arm
-from recall_pipeline.answers.metadata import AnswerMetadata
-from recall_pipeline.answers.readability import coverage, is_unreadable, parse_rate, why_barred, why_live_only
+from recall_pipeline.asking.arms import Arm
+from recall_pipeline.asking.metadata import AnswerMetadata
+from recall_pipeline.asking.questions import CHOICES
+from recall_pipeline.asking.readability import coverage, is_unreadable, parse_rate, why_barred, why_live_only
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.memory.findings import FORECASTER, EffectiveCutoff
 from recall_pipeline.memory.inflation import ModelSignal
@@ -22,7 +23,6 @@ from recall_pipeline.mia.features import FEATURES
 from recall_pipeline.mia.scoring import Corpora, cross_fitted, p_memorized
 from recall_pipeline.mia.trust import Evaluated, audit
 from recall_pipeline.results.types import Assessment
-from recall_pipeline.rows.questions import CHOICES
 
 _MOST_PROBLEMS = 8
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from recall_pipeline.answers.metadata import Reference
+from recall_pipeline.asking.metadata import Reference
 from recall_pipeline.backends.protocol import Abilities
 from recall_pipeline.mia.audit_result import Audit
 from recall_pipeline.mia.calibrator import Coefficients, NoCalibrator

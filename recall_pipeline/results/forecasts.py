@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from recall_pipeline.analysis.blend import Member, blend_signals
-from recall_pipeline.answers.positions import HISTORY_COLUMNS
-from recall_pipeline.ranking.race import LEADERS
+from recall_pipeline.forward.positions import HISTORY_COLUMNS
+from recall_pipeline.race.rounds import LEADERS
 from recall_pipeline.results.exports import csv_text
 from recall_pipeline.results.types import UNFINISHED, ModelResult, Result
 from recall_pipeline.study.study import Study

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from recall_pipeline.forward.live_record import LiveRecord
 from recall_pipeline.metrics.figures import FEWEST_BETS
-from recall_pipeline.ranking.live_record import LiveRecord
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.results.chart import GREY, Chart, Line
 from recall_pipeline.stats.sequential import sequence_interval

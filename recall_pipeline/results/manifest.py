@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from recall_pipeline.answers.metadata import Reference
+from recall_pipeline.asking.metadata import Reference
 from recall_pipeline.backends.local import weights
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import InputError, ModelError

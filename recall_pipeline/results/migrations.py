@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from recall_pipeline.answers.metadata import Reference
+from recall_pipeline.asking.metadata import Reference
 from recall_pipeline.backends.local import weights
 from recall_pipeline.backends.protocol import Abilities
 from recall_pipeline.mia.audit_result import Audit

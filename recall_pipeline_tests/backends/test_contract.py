@@ -7,13 +7,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from recall_pipeline.answers.ledger import Ledger
-from recall_pipeline.answers.open_questions import OpenQuestions
-from recall_pipeline.answers.runner import BackendRunner
+from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.backends.local.lazy_scorer import LazyScorer
 from recall_pipeline.backends.protocol import Ask, Backend
 from recall_pipeline.backends.registry import KINDS, kind_of, open_backend
 from recall_pipeline.errors import ModelError
+from recall_pipeline.forward.ledger import Ledger
+from recall_pipeline.forward.open_questions import OpenQuestions
 from recall_pipeline.rows.reader import read_rows
 from recall_pipeline.store import Store
 from recall_pipeline.study.layout import Layout

@@ -13,13 +13,13 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from recall_pipeline import InputError, ModelError, open_model
-from recall_pipeline.answers.runner import BackendRunner
+from recall_pipeline.asking.questions import as_questions, questions
+from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.backends.budget.spending import SpendingCounters
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.errors import BudgetExceeded, Stopped
 from recall_pipeline.rows.inputs import checked_inputs
-from recall_pipeline.rows.questions import as_questions, questions
 from recall_pipeline.study.entries import DEFAULT_INSTRUCTION
 from recall_pipeline_tests.backends.hosted_support import answers
 from recall_pipeline_tests.studies import made_up_rows, write_study

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recall_pipeline import InputError, open_model
-from recall_pipeline.answers.runner import BackendRunner
+from recall_pipeline.asking.questions import as_questions
+from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.backends.parsing.parse_scale import ScaleParser
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.backends.registry import open_backend
-from recall_pipeline.rows.questions import as_questions
 from recall_pipeline.store import digest
 from recall_pipeline.study.entries import DEFAULT_INSTRUCTION, Answers
 from recall_pipeline.study.scales import scale_instruction

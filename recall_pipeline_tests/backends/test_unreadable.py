@@ -3,10 +3,10 @@
 import pandas as pd
 import pytest
 
-from recall_pipeline.answers.runner import BackendRunner
+from recall_pipeline.asking.questions import as_questions
+from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.backends.hosted.batch import batches
 from recall_pipeline.errors import BudgetExceeded, TransitError
-from recall_pipeline.rows.questions import as_questions
 from recall_pipeline_tests.backends.batch_stand_in import BatchApi
 from recall_pipeline_tests.backends.hosted_support import completions, hosted, on_row
 from recall_pipeline_tests.stand_in import Pretender

@@ -6,9 +6,9 @@ import pytest
 
 from recall_pipeline import ModelError, forecast
 from recall_pipeline.cli.main import main
+from recall_pipeline.forward.live_record import LiveCounts
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.ranking.live_record import LiveCounts
 from recall_pipeline_tests.forward_support import SUBJECTS, Market, at, day
 from recall_pipeline_tests.stand_in import Pretender, chat_reply
 from recall_pipeline_tests.support import listed, records_of, results_of, stored_result

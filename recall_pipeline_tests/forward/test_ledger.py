@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recall_pipeline.answers.ledger import Ledger
 from recall_pipeline.cli.main import main
 from recall_pipeline.errors import BrokenLedger
+from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.store import FORMAT_VERSION, Store
 from recall_pipeline_tests.support import ROOT, wait_until
 
@@ -148,7 +148,7 @@ def test_threads_can_share_one_ledger(tmp_path):
 
 def test_a_later_format_is_refused_and_left_alone(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("recall_pipeline.store.FORMAT_VERSION", FORMAT_VERSION + 1)
-    monkeypatch.setattr("recall_pipeline.answers.ledger.FORMAT_VERSION", FORMAT_VERSION + 1)
+    monkeypatch.setattr("recall_pipeline.forward.ledger.FORMAT_VERSION", FORMAT_VERSION + 1)
     ledger_of(tmp_path)
     monkeypatch.undo()
     assert verify(tmp_path) == 2

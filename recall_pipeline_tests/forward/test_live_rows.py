@@ -7,11 +7,11 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recall_pipeline.answers import imported
-from recall_pipeline.answers.ledger import Ledger
-from recall_pipeline.answers.live_rows import from_ledger
-from recall_pipeline.answers.open_questions import OpenQuestions
-from recall_pipeline.ranking.live_record import LiveCounts
+from recall_pipeline.asking import imported
+from recall_pipeline.forward.ledger import Ledger
+from recall_pipeline.forward.live_record import LiveCounts
+from recall_pipeline.forward.live_rows import from_ledger
+from recall_pipeline.forward.open_questions import OpenQuestions
 from recall_pipeline.rows.reader import read_rows
 from recall_pipeline.store import Store
 from recall_pipeline.study.layout import Layout

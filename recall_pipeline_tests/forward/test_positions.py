@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recall_pipeline.answers.positions import HISTORY_COLUMNS, open_weights
+from recall_pipeline.forward.positions import HISTORY_COLUMNS, open_weights
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.rows.reader import read_rows

@@ -5,8 +5,8 @@ import dagster as dg
 import pandas as pd
 import pytest
 
-from recall_pipeline.answers import runner
-from recall_pipeline.answers.answer_table import tabulate
+from recall_pipeline.asking import runner
+from recall_pipeline.asking.answer_table import tabulate
 from recall_pipeline.cli.main import main
 from recall_pipeline.orchestration.defs import standalone_defs
 from recall_pipeline.orchestration.instance import SETTINGS

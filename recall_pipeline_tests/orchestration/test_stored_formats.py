@@ -11,7 +11,7 @@ import pytest
 from recall_pipeline import Guard, open_model
 from recall_pipeline.backends.protocol import Ask, Prediction, Tokens
 from recall_pipeline.cli.main import main
-from recall_pipeline.ranking.live_record import LiveCounts
+from recall_pipeline.forward.live_record import LiveCounts
 from recall_pipeline.store import FORMAT_VERSION
 from recall_pipeline_tests.stand_in import Pretender, coin
 from recall_pipeline_tests.studies import made_up_rows

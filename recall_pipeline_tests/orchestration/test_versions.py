@@ -6,7 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from recall_pipeline.answers.taught_rows import rows_to_teach
+from recall_pipeline.asking.taught_rows import rows_to_teach
 from recall_pipeline.backends.local import weights
 from recall_pipeline.orchestration.assets import model_calls
 from recall_pipeline.orchestration.assets.evaluation import model_evaluation

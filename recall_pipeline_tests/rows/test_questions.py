@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recall_pipeline.rows.questions import questions
+from recall_pipeline.asking.questions import questions
 from recall_pipeline.rows.reader import read_rows
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.settings import Masked, Recall

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from recall_pipeline.answers.answer_table import reference_losses, with_reference
-from recall_pipeline.answers.arms import Arm
-from recall_pipeline.answers.metadata import AnswerMetadata, Reference
+from recall_pipeline.asking.answer_table import reference_losses, with_reference
+from recall_pipeline.asking.arms import Arm
+from recall_pipeline.asking.metadata import AnswerMetadata, Reference
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.memory.cutoff import find_cutoff
 from recall_pipeline.memory.findings import EffectiveCutoff

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from recall_pipeline.answers.metadata import AnswerMetadata, Planting, Reference
+from recall_pipeline.asking.metadata import AnswerMetadata, Planting, Reference
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.memory.evidence import explained, has_proof
 from recall_pipeline.memory.findings import EffectiveCutoff

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from recall_pipeline.answers import imported
-from recall_pipeline.answers.ledger import Ledger
-from recall_pipeline.answers.open_questions import OpenQuestions
-from recall_pipeline.answers.positions import open_weights
-from recall_pipeline.answers.runner import BackendRunner
-from recall_pipeline.answers.selection import fitted_to
+from recall_pipeline.asking import imported
+from recall_pipeline.asking.runner import BackendRunner
+from recall_pipeline.asking.selection import fitted_to
 from recall_pipeline.backends.protocol import Quote
 from recall_pipeline.backends.registry import kind_of
+from recall_pipeline.forward.ledger import Ledger
+from recall_pipeline.forward.open_questions import OpenQuestions
+from recall_pipeline.forward.positions import open_weights
 from recall_pipeline.orchestration.assets.shared_inputs import IMPORTED_OPEN_ANSWERS, OPEN_ROWS
 from recall_pipeline.orchestration.graph import FORWARD, MODEL_SETTINGS, AssetContext, AssetOutput, asset, identity
 from recall_pipeline.report.formatting import count

@@ -4,14 +4,14 @@ from collections.abc import Collection, Mapping
 
 import pandas as pd
 
-from recall_pipeline.answers import live_rows
-from recall_pipeline.answers.ledger import Ledger
-from recall_pipeline.answers.live_rows import LiveAnswers
-from recall_pipeline.answers.selection import fitted_to
+from recall_pipeline.asking.selection import fitted_to
 from recall_pipeline.backends.registry import kind_of
+from recall_pipeline.forward import live_rows
+from recall_pipeline.forward.ledger import Ledger
+from recall_pipeline.forward.live_record import LedgerSummary
+from recall_pipeline.forward.live_rows import LiveAnswers
 from recall_pipeline.orchestration.assets.shared_inputs import IMPORTED_OPEN_ANSWERS, OPEN_ROWS, rows_and_panel
 from recall_pipeline.orchestration.graph import AssetContext
-from recall_pipeline.ranking.live_record import LedgerSummary
 from recall_pipeline.results.types import Assessment
 from recall_pipeline.stamps import Stored
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.answers import imported
-from recall_pipeline.answers.answer_table import KEY, to_ask_again
-from recall_pipeline.answers.metadata import AnswerMetadata, Planting, Reference
-from recall_pipeline.answers.questioning import ModelQuestioning, ReferenceQuestioning, StudyQuestions
-from recall_pipeline.answers.runner import BackendRunner
-from recall_pipeline.answers.selection import fitted_to, with_corpora, with_rows_exposed
-from recall_pipeline.answers.taught_rows import plant, planted_folder, rows_to_teach
+from recall_pipeline.asking import imported
+from recall_pipeline.asking.answer_table import KEY, to_ask_again
+from recall_pipeline.asking.metadata import AnswerMetadata, Planting, Reference
+from recall_pipeline.asking.questioning import ModelQuestioning, ReferenceQuestioning, StudyQuestions
+from recall_pipeline.asking.runner import BackendRunner
+from recall_pipeline.asking.selection import fitted_to, with_corpora, with_rows_exposed
+from recall_pipeline.asking.taught_rows import plant, planted_folder, rows_to_teach
 from recall_pipeline.backends.protocol import Backend
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import BudgetExceeded, ModelError, Stopped

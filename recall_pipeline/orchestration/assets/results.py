@@ -7,10 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from recall_pipeline.answers.ledger import Ledger
-from recall_pipeline.answers.live_rows import LiveAnswers
-from recall_pipeline.answers.metadata import Reference
-from recall_pipeline.answers.selection import minimums
+from recall_pipeline.asking.metadata import Reference
+from recall_pipeline.asking.selection import minimums
+from recall_pipeline.forward.ledger import Ledger
+from recall_pipeline.forward.live_record import live_record
+from recall_pipeline.forward.live_rows import LiveAnswers
 from recall_pipeline.orchestration.assets import forward  # noqa: F401  (it declares an asset that top3 follows)
 from recall_pipeline.orchestration.assets.live import ledger_summary, live_answers
 from recall_pipeline.orchestration.assets.model_calls import REFERENCE
@@ -26,7 +27,6 @@ from recall_pipeline.orchestration.graph import (
     asset,
 )
 from recall_pipeline.ranking.judge import judge
-from recall_pipeline.ranking.live_record import live_record
 from recall_pipeline.report import charts, markdown, outdated, overview, page
 from recall_pipeline.report.recommendation import verdict
 from recall_pipeline.results import migrations, standings

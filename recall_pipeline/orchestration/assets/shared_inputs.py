@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from recall_pipeline.asking.questions import questions as all_questions
 from recall_pipeline.memory.forecaster import forecast
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.orchestration.graph import INPUTS, AssetContext, AssetOutput, asset
@@ -22,7 +23,6 @@ from recall_pipeline.rows.inputs import (
     read_inputs,
     require_outcomes,
 )
-from recall_pipeline.rows.questions import questions as all_questions
 from recall_pipeline.stamps import Stored
 from recall_pipeline.store import write_json, write_parquet
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.answers.selection import fitted_to
+from recall_pipeline.asking.selection import fitted_to
 from recall_pipeline.backends.local import weights
 from recall_pipeline.errors import UnusableModel
 from recall_pipeline.store import Store, digest, write_json

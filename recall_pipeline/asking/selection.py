@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from recall_pipeline.asking.questions import CHOICES, as_questions
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.memory.recall_sampling import ask_recall_questions
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.ranking.ranking_entry import Minimums
 from recall_pipeline.rows.ids import positions_of
-from recall_pipeline.rows.questions import CHOICES, as_questions
 from recall_pipeline.rows.sampling import sampling_keys
 from recall_pipeline.study.models import Model
 from recall_pipeline.study.sources import Source

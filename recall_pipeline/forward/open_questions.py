@@ -5,11 +5,11 @@ from functools import cached_property
 
 import pandas as pd
 
-from recall_pipeline.answers.ledger import Ledger
-from recall_pipeline.answers.live_rows import ANSWER, QUESTION_KEY, is_from, question_hashes, who_answers
-from recall_pipeline.answers.runner import BackendRunner
+from recall_pipeline.asking.questions import as_questions
+from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.backends.protocol import Abilities, Ask
-from recall_pipeline.rows.questions import as_questions
+from recall_pipeline.forward.ledger import Ledger
+from recall_pipeline.forward.live_rows import ANSWER, QUESTION_KEY, is_from, question_hashes, who_answers
 from recall_pipeline.study.sources import Source
 
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recall_pipeline.answers.questioning import ModelQuestioning
-from recall_pipeline.answers.selection import minimums
+from recall_pipeline.asking.questioning import ModelQuestioning
+from recall_pipeline.asking.selection import minimums
 from recall_pipeline.backends.protocol import Ask, Quote
 from recall_pipeline.backends.registry import kind_of
-from recall_pipeline.ranking.race import FEWEST_DATES, LEADERS, dates_by_round, field_sizes
+from recall_pipeline.race.rounds import FEWEST_DATES, LEADERS, dates_by_round, field_sizes
 from recall_pipeline.study.study import Study
 
 # The shares of the dates that are tried. Coarse steps keep the plan the same while a few rows are added.

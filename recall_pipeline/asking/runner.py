@@ -9,12 +9,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.answers import readability
-from recall_pipeline.answers.answer_table import ANSWER_COLUMNS, tabulate
+from recall_pipeline.asking import readability
+from recall_pipeline.asking.answer_table import ANSWER_COLUMNS, tabulate
+from recall_pipeline.asking.questions import CHOICES
 from recall_pipeline.backends.protocol import Ask, Backend, Form
 from recall_pipeline.errors import Incomplete
 from recall_pipeline.mia.features import MIN_K_PP_FLOOR
-from recall_pipeline.rows.questions import CHOICES
 from recall_pipeline.tables.zones import entries_in_utc
 
 log = logging.getLogger(__name__)

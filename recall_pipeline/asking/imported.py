@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.answers.answer_table import STATUS
+from recall_pipeline.asking.answer_table import STATUS
 from recall_pipeline.backends.protocol import Abilities
 from recall_pipeline.study.models import LIVE_ONLY, Model
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.rows.masks import mask
+from recall_pipeline.asking.masks import mask
 from recall_pipeline.rows.sampling import sampling_keys
 from recall_pipeline.study.settings import DEFAULT_RECALL_QUESTION, Masked, Recall
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from recall_pipeline.backends.protocol import Abilities
 from recall_pipeline.backends.registry import kind_of
-from recall_pipeline.ranking.live_record import LiveCounts
+from recall_pipeline.forward.live_record import LiveCounts
 from recall_pipeline.rows.ids import positions_of
 from recall_pipeline.store import digest
 from recall_pipeline.study.model_names import same_model

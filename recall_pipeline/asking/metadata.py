@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from recall_pipeline.backends.protocol import Abilities
-from recall_pipeline.ranking.race import RacePlace
+from recall_pipeline.race.rounds import RacePlace
 from recall_pipeline.study.sources import Source
 
 

@@ -1,1 +1,0 @@
-"""The long table of answers: what a model is asked, and what it said."""

@@ -1,0 +1,1 @@
+"""The forward test: open rows, the ledger, positions and the live record."""

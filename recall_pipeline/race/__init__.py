@@ -1,0 +1,1 @@
+"""The race, which stops asking the models that fall behind."""
