@@ -13,7 +13,7 @@ from recall_pipeline.analysis.residual import residual_ic
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.ranking.measures import scores
-from recall_pipeline.report.recommendation import next_steps, verdict
+from recall_pipeline.report.advice.recommendation import next_steps, verdict
 from recall_pipeline.results.analysis import blend_record, with_analysis
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.ranks import centred

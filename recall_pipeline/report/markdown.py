@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from recall_pipeline.report import live_tables, notes, outdated, tables
+from recall_pipeline.report import notes, outdated
+from recall_pipeline.report.tables import live_tables, tables
 from recall_pipeline.results.types import Result
 from recall_pipeline.text import printable
 

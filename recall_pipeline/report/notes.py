@@ -14,7 +14,7 @@ from recall_pipeline.report.formatting import (
     plain_range,
 )
 from recall_pipeline.report.measure_names import NAMES, word
-from recall_pipeline.report.tables import has_enough_clean_rows, has_enough_recall, inflation_facts, naive_order
+from recall_pipeline.report.tables.tables import has_enough_clean_rows, has_enough_recall, inflation_facts, naive_order
 from recall_pipeline.report.warnings import WARNINGS
 from recall_pipeline.results.types import Assessment, ModelResult, Result
 from recall_pipeline.study.models import LIVE_ONLY

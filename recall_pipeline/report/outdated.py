@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from recall_pipeline.report import tables
+from recall_pipeline.report.advice.recommendation import next_steps
 from recall_pipeline.report.formatting import listed
-from recall_pipeline.report.recommendation import next_steps
+from recall_pipeline.report.tables import tables
 from recall_pipeline.results.types import LastRanking, LastVerdict, ModelResult, Result
 
 _ADVICE = {

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from recall_pipeline.report import outdated, tables
+from recall_pipeline.report import outdated
 from recall_pipeline.report.formatting import count, listed
+from recall_pipeline.report.tables import tables
 from recall_pipeline.results.types import Result
 from recall_pipeline.stamps import Check
 

@@ -2,18 +2,11 @@
 
 import re
 
-from recall_pipeline.report import (
-    about,
-    analysis_notes,
-    analysis_tables,
-    charts,
-    live_tables,
-    measure_names,
-    notes,
-    outdated,
-    tables,
-)
-from recall_pipeline.report.questions import own_charts, questions
+from recall_pipeline.report import about, measure_names, notes, outdated
+from recall_pipeline.report.advice import analysis_notes
+from recall_pipeline.report.charts import charts
+from recall_pipeline.report.tables import analysis_tables, live_tables, tables
+from recall_pipeline.report.tables.questions import own_charts, questions
 from recall_pipeline.report.templates import render
 from recall_pipeline.results.exhibits import Exhibits
 from recall_pipeline.results.types import Result

@@ -2,7 +2,8 @@
 
 from tabulate import tabulate
 
-from recall_pipeline.report import outdated, tables
+from recall_pipeline.report import outdated
+from recall_pipeline.report.tables import tables
 from recall_pipeline.results.types import Result
 from recall_pipeline.text import printable
 

@@ -9,8 +9,8 @@ import pytest
 from scipy.special import ndtr
 
 from recall_pipeline import audit
-from recall_pipeline.report import analysis_tables
-from recall_pipeline.report.recommendation import next_steps
+from recall_pipeline.report.advice.recommendation import next_steps
+from recall_pipeline.report.tables import analysis_tables
 from recall_pipeline.stats.ranks import centred
 from recall_pipeline_tests.analysis_trials import result_of
 from recall_pipeline_tests.simulation import Design, World

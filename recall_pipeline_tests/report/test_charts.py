@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recall_pipeline.report import charts, drawing, palette
+from recall_pipeline.report.charts import charts, drawing, palette
 from recall_pipeline.results.chart import Chart, Line
 
 DAYS = [18262.0, 18628.0, 18993.0, 19358.0]  # The first days of 2020 to 2023.

@@ -14,7 +14,8 @@ from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
 from recall_pipeline import audit
-from recall_pipeline.report import drawing, notes
+from recall_pipeline.report import notes
+from recall_pipeline.report.charts import drawing
 from recall_pipeline_tests.forward_support import Market
 from recall_pipeline_tests.support import CHROMIUM_FLAGS, listed, program, results_of, stored_result
 

@@ -13,7 +13,7 @@ from recall_pipeline.orchestration.assets.calibration import corpora_of
 from recall_pipeline.orchestration.assets.model_calls import ANSWER_METADATA, REFERENCE, model_settings
 from recall_pipeline.orchestration.assets.shared_inputs import forecast_for, rows_and_panel
 from recall_pipeline.orchestration.graph import MODEL_SETTINGS, PER_MODEL, AssetContext, AssetOutput, asset, identity
-from recall_pipeline.report import charts
+from recall_pipeline.report.charts import charts
 from recall_pipeline.report.formatting import percent, plain_range
 from recall_pipeline.results import calibrated
 from recall_pipeline.results.assessment import Fitted, assess

@@ -27,8 +27,9 @@ from recall_pipeline.orchestration.graph import (
     asset,
 )
 from recall_pipeline.ranking.judge import judge
-from recall_pipeline.report import charts, markdown, outdated, overview, page
-from recall_pipeline.report.recommendation import verdict
+from recall_pipeline.report import markdown, outdated, overview, page
+from recall_pipeline.report.advice.recommendation import verdict
+from recall_pipeline.report.charts import charts
 from recall_pipeline.results import migrations, standings
 from recall_pipeline.results.analysis import with_analysis
 from recall_pipeline.results.assessment import forecaster_of

@@ -19,8 +19,8 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from recall_pipeline.report import palette
-from recall_pipeline.report.labels import CHARACTER_WIDTH, FONT_SIZE, LINE_HEIGHT, text_width, wrapped
+from recall_pipeline.report.charts import palette
+from recall_pipeline.report.charts.labels import CHARACTER_WIDTH, FONT_SIZE, LINE_HEIGHT, text_width, wrapped
 from recall_pipeline.results.chart import GREY, Chart, Line, Scale
 
 _SETTINGS: dict[Any, Any] = {

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import msgspec
 
-from recall_pipeline.report import palette
-from recall_pipeline.report.labels import LINE_HEIGHT, wrapped
+from recall_pipeline.report.charts import palette
+from recall_pipeline.report.charts.labels import LINE_HEIGHT, wrapped
 from recall_pipeline.report.templates import render
 from recall_pipeline.results.chart import GREY, Chart, small_multiples
 from recall_pipeline.store import to_json
@@ -66,7 +66,7 @@ def _for_a_page(document: str, title: str, width: int, height: int) -> str:
 
 @lru_cache(maxsize=1024)
 def _drawn(chart_json: bytes, size: Size) -> Drawing:
-    from recall_pipeline.report.drawing import draw  # Only a run that draws should wait for matplotlib to load.
+    from recall_pipeline.report.charts.drawing import draw  # Only a run that draws should wait for matplotlib to load.
 
     chart = msgspec.json.decode(chart_json, type=Chart)
     document, height = draw(chart, *size)

@@ -1,11 +1,11 @@
 """The tables of costs, residual ICs, probabilities and the blend, and those of each model's own analysis."""
 
 from recall_pipeline.analysis.costs import Costs
-from recall_pipeline.report import analysis_notes
+from recall_pipeline.report.advice import analysis_notes
 from recall_pipeline.report.analysis_formatting import basis_points, return_range, taken_out
 from recall_pipeline.report.formatting import NONE, count, listed, percent, percent_range, plain_range
 from recall_pipeline.report.measure_names import word
-from recall_pipeline.report.tables import Table, table_of
+from recall_pipeline.report.tables.tables import Table, table_of
 from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.estimates import Interval

@@ -2,7 +2,7 @@
 
 from recall_pipeline.forward.live_record import LiveRecord
 from recall_pipeline.report.formatting import NONE, ROWS_WORTH_QUOTING, TOO_FEW, count, listed, middle, plain_range
-from recall_pipeline.report.tables import Table, label, table_of
+from recall_pipeline.report.tables.tables import Table, label, table_of
 from recall_pipeline.results.types import ModelResult, Result
 
 _NOTE = (

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from recall_pipeline.report import analysis_tables
 from recall_pipeline.report.formatting import NONE, plain_range
-from recall_pipeline.report.tables import Table, table_of
+from recall_pipeline.report.tables import analysis_tables
+from recall_pipeline.report.tables.tables import Table, table_of
 from recall_pipeline.results import analysis_charts
 from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.results.chart import Chart, on_one_scale
