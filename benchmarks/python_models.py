@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.commands import timed
 from recall_pipeline.memory.evidence import has_proof
 from recall_pipeline.memory.findings import EffectiveCutoff
-from recall_pipeline.orchestration.assets.calibration import memory_end
-from recall_pipeline.orchestration.graph import AssetContext
+from recall_pipeline.pipeline.asset import AssetContext
+from recall_pipeline.pipeline.steps.calibration import memory_end
 from recall_pipeline.store import Store
 from recall_pipeline_tests.agents import agent_study
 from recall_pipeline_tests.orchestration.test_versions import make

@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from recall_pipeline.auditing import audit as audit
+    from recall_pipeline.api.auditing import audit as audit
+    from recall_pipeline.api.forecasting import forecast as forecast
+    from recall_pipeline.api.guard import Guard as Guard
+    from recall_pipeline.api.guard import GuardedAnswer as GuardedAnswer
+    from recall_pipeline.api.library import EvalRow as EvalRow
+    from recall_pipeline.api.library import build_baseline as build_baseline
+    from recall_pipeline.api.library import open_model as open_model
+    from recall_pipeline.api.library import train as train
     from recall_pipeline.errors import InputError as InputError
     from recall_pipeline.errors import ModelError as ModelError
-    from recall_pipeline.forecasting import forecast as forecast
-    from recall_pipeline.guard import Guard as Guard
-    from recall_pipeline.guard import GuardedAnswer as GuardedAnswer
-    from recall_pipeline.library import EvalRow as EvalRow
-    from recall_pipeline.library import build_baseline as build_baseline
-    from recall_pipeline.library import open_model as open_model
-    from recall_pipeline.library import train as train
     from recall_pipeline.mia.calibrator import MCSCalibrator as MCSCalibrator
     from recall_pipeline.mia.control import ControlBaseline as ControlBaseline
     from recall_pipeline.mia.control import standardise as standardise
@@ -23,20 +23,20 @@ if TYPE_CHECKING:
 # Imported on first use, so that `recall-pipeline --help` loads no numerical library.
 _MODULE_OF = {
     "ControlBaseline": "mia.control",
-    "EvalRow": "library",
-    "Guard": "guard",
-    "GuardedAnswer": "guard",
+    "EvalRow": "api.library",
+    "Guard": "api.guard",
+    "GuardedAnswer": "api.guard",
     "InputError": "errors",
     "MCSCalibrator": "mia.calibrator",
     "MiaFeatures": "mia.features",
     "ModelError": "errors",
-    "audit": "auditing",
-    "build_baseline": "library",
+    "audit": "api.auditing",
+    "build_baseline": "api.library",
     "compute_mia_features": "mia.features",
-    "forecast": "forecasting",
-    "open_model": "library",
+    "forecast": "api.forecasting",
+    "open_model": "api.library",
     "standardise": "mia.control",
-    "train": "library",
+    "train": "api.library",
 }
 __all__ = list(_MODULE_OF)
 

@@ -4,7 +4,7 @@ import re
 import shlex
 from argparse import Namespace
 
-from recall_pipeline.auditing import audit_result
+from recall_pipeline.api.auditing import audit_result
 from recall_pipeline.cli.outcome import print_outcome
 from recall_pipeline.errors import InputError
 from recall_pipeline.locations import out_path

@@ -10,10 +10,10 @@ from recall_pipeline.backends.progress import duration
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.locations import out_path, study_path
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.orchestration.graph import AssetContext
-from recall_pipeline.orchestration.quotes import Plan, plan_models, plan_open_rows, require_within_budgets
-from recall_pipeline.orchestration.racing import entrants
-from recall_pipeline.orchestration.running import chosen_models, context_with_budget
+from recall_pipeline.pipeline.asset import AssetContext
+from recall_pipeline.pipeline.quotes import Plan, plan_models, plan_open_rows, require_within_budgets
+from recall_pipeline.pipeline.racing import entrants
+from recall_pipeline.pipeline.running import chosen_models, context_with_budget
 from recall_pipeline.race.rounds import LEADERS
 from recall_pipeline.ranking.comparison import detectable_ic
 from recall_pipeline.report.formatting import count, dollars, listed

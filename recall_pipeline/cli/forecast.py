@@ -4,8 +4,8 @@ import logging
 from argparse import Namespace
 
 from recall_pipeline.locations import out_path, study_path
-from recall_pipeline.orchestration.forward_run import Forecasts, forecast_open_rows
-from recall_pipeline.orchestration.running import context_with_budget
+from recall_pipeline.pipeline.forward_run import Forecasts, forecast_open_rows
+from recall_pipeline.pipeline.running import context_with_budget
 from recall_pipeline.report import terminal
 from recall_pipeline.results.forecasts import FILE
 from recall_pipeline.study.load import Overrides

@@ -6,7 +6,7 @@ from recall_pipeline.cli.console import set_up_process
 from recall_pipeline.cli.outcome import print_outcome
 from recall_pipeline.errors import InputError
 from recall_pipeline.locations import out_path, study_path
-from recall_pipeline.orchestration.running import bring_up_to_date, chosen_models, context_with_budget
+from recall_pipeline.pipeline.running import bring_up_to_date, chosen_models, context_with_budget
 from recall_pipeline.results.manifest import to_repeat
 from recall_pipeline.study.load import Overrides
 

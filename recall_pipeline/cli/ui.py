@@ -10,9 +10,9 @@ from pathlib import Path
 from recall_pipeline.errors import InputError
 from recall_pipeline.locations import out_path, study_path
 from recall_pipeline.orchestration import report_server
-from recall_pipeline.orchestration.assets.results import PAGE
 from recall_pipeline.orchestration.instance import dagster_home, end_abandoned_runs, with_working_history
 from recall_pipeline.orchestration.report_server import ADDRESS_VARIABLE, HOST
+from recall_pipeline.pipeline.steps.results import PAGE
 from recall_pipeline.rows.inputs import checked_inputs
 from recall_pipeline.store import Store, write_text
 from recall_pipeline.study.load import load_study

@@ -6,9 +6,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from recall_pipeline.orchestration.assets import results  # noqa: F401  (importing it declares every asset)
 from recall_pipeline.orchestration.cluster import celery_executor
-from recall_pipeline.orchestration.graph import ASSETS, FORWARD, INPUTS, PER_MODEL, RESULTS, STUDY
 from recall_pipeline.orchestration.instance import FORECAST_TAG, SCORING_TAG
 from recall_pipeline.orchestration.io_manager import io_manager_for
 from recall_pipeline.orchestration.partitions import model_partitions
@@ -16,6 +14,8 @@ from recall_pipeline.orchestration.resources import StudyResource
 from recall_pipeline.orchestration.sensors import automation
 from recall_pipeline.orchestration.update import Update, update_in_own_project, update_job, update_standalone
 from recall_pipeline.orchestration.wiring import asset_definitions
+from recall_pipeline.pipeline.asset import ASSETS, FORWARD, INPUTS, PER_MODEL, RESULTS, STUDY
+from recall_pipeline.pipeline.steps import results  # noqa: F401  (importing it declares every asset)
 
 # Each job's assets or groups of assets, the tag that its runs are queued by, and what it is for.
 JOBS = {

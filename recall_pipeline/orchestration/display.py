@@ -9,9 +9,9 @@ from typing import Any
 import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 
-from recall_pipeline.orchestration.graph import ASSETS, UNFINISHED_MODELS, Asset, AssetContext, FailureDisplay
 from recall_pipeline.orchestration.report_server import ADDRESS_VARIABLE
 from recall_pipeline.orchestration.resources import UPDATE_JOB, Names, report_version
+from recall_pipeline.pipeline.asset import ASSETS, UNFINISHED_MODELS, Asset, AssetContext, FailureDisplay
 from recall_pipeline.stamps import Check
 
 

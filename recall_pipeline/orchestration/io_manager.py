@@ -5,8 +5,8 @@ from typing import Any
 import dagster as dg
 import pandas as pd
 
-from recall_pipeline.orchestration.graph import ASSETS, Snapshot
 from recall_pipeline.orchestration.resources import StudyResource
+from recall_pipeline.pipeline.asset import ASSETS, Snapshot
 
 
 class StudyIOManager(dg.IOManager):

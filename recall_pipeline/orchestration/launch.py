@@ -18,14 +18,15 @@ from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobO
 from recall_pipeline.errors import ModelError
 from recall_pipeline.exits import error_for
 from recall_pipeline.locations import celery_broker
-from recall_pipeline.orchestration import cluster, failures
-from recall_pipeline.orchestration.assets.evaluation import model_evaluation
+from recall_pipeline.orchestration import cluster
 from recall_pipeline.orchestration.defs import standalone_job, standalone_repository
-from recall_pipeline.orchestration.graph import AssetContext, Snapshot
 from recall_pipeline.orchestration.instance import RUNS_ON_A_CLUSTER, with_working_history
 from recall_pipeline.orchestration.problems import Problem, problem_in
 from recall_pipeline.orchestration.resources import BUDGET_TAG, StudyResource
-from recall_pipeline.orchestration.workload import Workload
+from recall_pipeline.pipeline import failures
+from recall_pipeline.pipeline.asset import AssetContext, Snapshot
+from recall_pipeline.pipeline.steps.evaluation import model_evaluation
+from recall_pipeline.pipeline.workload import Workload
 from recall_pipeline.study.load import Overrides
 
 log = logging.getLogger(__name__)

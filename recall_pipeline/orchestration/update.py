@@ -8,10 +8,10 @@ import dagster as dg
 
 from recall_pipeline.errors import ModelError
 from recall_pipeline.exits import error_for
-from recall_pipeline.orchestration.graph import STUDY, AssetContext
 from recall_pipeline.orchestration.problems import Problem, errors_as_failures, problem_in
 from recall_pipeline.orchestration.resources import BUDGET_TAG, UPDATE_JOB, Names, StudyResource
-from recall_pipeline.orchestration.running import bring_up_to_date, chosen_models, exclusive_access
+from recall_pipeline.pipeline.asset import STUDY, AssetContext
+from recall_pipeline.pipeline.running import bring_up_to_date, chosen_models, exclusive_access
 
 DESCRIPTION = "Brings the whole study up to date: its inputs, every model, the ranking and the report."
 _IN_PROGRESS = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]

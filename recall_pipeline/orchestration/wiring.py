@@ -14,8 +14,15 @@ import pandas as pd
 
 from recall_pipeline.errors import InputError, ModelError
 from recall_pipeline.exits import error_for, one_line
-from recall_pipeline.orchestration import display, failures
-from recall_pipeline.orchestration.graph import (
+from recall_pipeline.orchestration import display
+from recall_pipeline.orchestration.problems import errors_as_failures
+from recall_pipeline.orchestration.resources import (
+    BUDGET_TAG,
+    Names,
+    StudyResource,
+)
+from recall_pipeline.pipeline import failures
+from recall_pipeline.pipeline.asset import (
     ASSETS,
     INPUTS,
     MODEL_SETTINGS,
@@ -26,12 +33,6 @@ from recall_pipeline.orchestration.graph import (
     AssetContext,
     NotReady,
     materialise,
-)
-from recall_pipeline.orchestration.problems import errors_as_failures
-from recall_pipeline.orchestration.resources import (
-    BUDGET_TAG,
-    Names,
-    StudyResource,
 )
 from recall_pipeline.results.types import Failure
 from recall_pipeline.stamps import Check, Stored

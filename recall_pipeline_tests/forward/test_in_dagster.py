@@ -4,8 +4,8 @@ import pytest
 
 from recall_pipeline.cli.main import main
 from recall_pipeline.orchestration import build_defs
-from recall_pipeline.orchestration.assets.results import is_published
-from recall_pipeline.orchestration.graph import AssetContext, Snapshot
+from recall_pipeline.pipeline.asset import AssetContext, Snapshot
+from recall_pipeline.pipeline.steps.results import is_published
 from recall_pipeline.store import Store
 from recall_pipeline_tests.forward_support import SUBJECTS, Market
 from recall_pipeline_tests.support import loaded, stored_result

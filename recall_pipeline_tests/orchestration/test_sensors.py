@@ -8,8 +8,8 @@ import pytest
 
 from recall_pipeline.cli.main import main
 from recall_pipeline.orchestration.defs import standalone_defs
-from recall_pipeline.orchestration.graph import ASSETS, FORWARD
 from recall_pipeline.orchestration.resources import StudyResource
+from recall_pipeline.pipeline.asset import ASSETS, FORWARD
 from recall_pipeline_tests.stand_in import Pretender
 from recall_pipeline_tests.studies import made_up_rows
 from recall_pipeline_tests.support import BIN, CUTOFF, free_port, hosted_study, listed, running, wait_until

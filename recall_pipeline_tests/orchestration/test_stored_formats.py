@@ -40,7 +40,9 @@ def test_a_stored_calibrator_gets_its_features_without_the_bound_that_came_later
     sure_and_wrong = Tokens.of_pieces(["a"], [-20.0], [[0.0, -29.0]])
     monkeypatch.setattr(guard.model, "fetch", lambda asks: None)
     monkeypatch.setattr(guard.model, "read", lambda ask: iter([Prediction(content="a", tokens=sure_and_wrong)]))
-    monkeypatch.setattr("recall_pipeline.guard.z_scores", lambda features, _: seen.append(features[0, 2]) or features)
+    monkeypatch.setattr(
+        "recall_pipeline.api.guard.z_scores", lambda features, _: seen.append(features[0, 2]) or features
+    )
     guard.score("a")
     replace(guard, stored=replace(guard.stored, min_k_pp_floor=-30.0)).score("a")
     assert seen[0] < -100_000 < seen[1] == -30

@@ -8,11 +8,11 @@ import pytest
 
 from recall_pipeline.asking.taught_rows import rows_to_teach
 from recall_pipeline.backends.local import weights
-from recall_pipeline.orchestration.assets import model_calls
-from recall_pipeline.orchestration.assets.evaluation import model_evaluation
-from recall_pipeline.orchestration.assets.shared_inputs import evaluation_rows
 from recall_pipeline.orchestration.defs import standalone_defs
-from recall_pipeline.orchestration.graph import ASSETS, SOURCE_VERSION, AssetContext, Snapshot, materialise
+from recall_pipeline.pipeline.asset import ASSETS, SOURCE_VERSION, AssetContext, Snapshot, materialise
+from recall_pipeline.pipeline.steps import model_calls
+from recall_pipeline.pipeline.steps.evaluation import model_evaluation
+from recall_pipeline.pipeline.steps.shared_inputs import evaluation_rows
 from recall_pipeline.store import FORMAT_VERSION, Store, digest, write_text
 from recall_pipeline.study.models import PLANTED_RECORD
 from recall_pipeline_tests.stand_in import Pretender
@@ -93,7 +93,7 @@ def test_a_new_release_outdates_the_verdict_and_asks_and_plants_nothing(context,
     model, planted = context.for_model("m"), context.for_model("planted")
     make(model_evaluation, model)
     make(model_calls.planted_model, planted)
-    monkeypatch.setattr("recall_pipeline.orchestration.graph.SOURCE_VERSION", "next")
+    monkeypatch.setattr("recall_pipeline.pipeline.asset.SOURCE_VERSION", "next")
     monkeypatch.setattr(model_calls, "plant", lambda *_: pytest.fail("it was planted again"))
     monkeypatch.setattr(AssetContext, "backend", lambda *_: pytest.fail("a model was opened"))
     assert Snapshot(context).current(model_evaluation, "m") is None

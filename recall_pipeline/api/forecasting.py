@@ -7,8 +7,8 @@ import pandas as pd
 
 from recall_pipeline.errors import ModelError
 from recall_pipeline.locations import out_path, study_path
-from recall_pipeline.orchestration.forward_run import forecast_open_rows
-from recall_pipeline.orchestration.running import context_with_budget
+from recall_pipeline.pipeline.forward_run import forecast_open_rows
+from recall_pipeline.pipeline.running import context_with_budget
 from recall_pipeline.study.load import Overrides
 
 

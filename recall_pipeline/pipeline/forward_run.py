@@ -18,18 +18,18 @@ from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import BudgetExceeded, InputError, ModelError
 from recall_pipeline.exits import exit_code, one_line
 from recall_pipeline.forward.ledger import Ledger
-from recall_pipeline.orchestration.assets.forward import (
+from recall_pipeline.pipeline.asset import AssetContext, materialise
+from recall_pipeline.pipeline.failures import is_abandoned
+from recall_pipeline.pipeline.quotes import require_working_calls
+from recall_pipeline.pipeline.running import chosen_models
+from recall_pipeline.pipeline.steps.forward import (
     OpenQuestioning,
     forecasts,
     last_result,
     model_forecast,
     open_row_count,
 )
-from recall_pipeline.orchestration.assets.shared_inputs import evaluation_rows
-from recall_pipeline.orchestration.failures import is_abandoned
-from recall_pipeline.orchestration.graph import AssetContext, materialise
-from recall_pipeline.orchestration.quotes import require_working_calls
-from recall_pipeline.orchestration.running import chosen_models
+from recall_pipeline.pipeline.steps.shared_inputs import evaluation_rows
 from recall_pipeline.results.forecasts import default_models
 from recall_pipeline.stamps import Stored
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from recall_pipeline.backends.hosted.model_lists import list_models
 from recall_pipeline.errors import ModelError
-from recall_pipeline.orchestration.graph import AssetContext
+from recall_pipeline.pipeline.asset import AssetContext
 from recall_pipeline.store import write_json
 from recall_pipeline.study.discovered import Discoveries
 

@@ -13,9 +13,9 @@ from recall_pipeline.mia.calibrator import Coefficients, NoCalibrator, fit_calib
 from recall_pipeline.mia.control import ControlBaseline, fit_baseline
 from recall_pipeline.mia.features import FEATURES
 from recall_pipeline.mia.scoring import Corpora, matrix
-from recall_pipeline.orchestration.assets.model_calls import ANSWER_METADATA, LIKELIHOODS, REFERENCE
-from recall_pipeline.orchestration.assets.shared_inputs import forecast_for, rows_and_panel
-from recall_pipeline.orchestration.graph import PER_MODEL, AssetContext, AssetOutput, asset
+from recall_pipeline.pipeline.asset import PER_MODEL, AssetContext, AssetOutput, asset
+from recall_pipeline.pipeline.steps.model_calls import ANSWER_METADATA, LIKELIHOODS, REFERENCE
+from recall_pipeline.pipeline.steps.shared_inputs import forecast_for, rows_and_panel
 from recall_pipeline.report import markdown
 from recall_pipeline.report.formatting import plain
 from recall_pipeline.stamps import Check, Stored

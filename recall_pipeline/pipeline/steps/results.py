@@ -12,20 +12,12 @@ from recall_pipeline.asking.selection import minimums
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.live_record import live_record
 from recall_pipeline.forward.live_rows import LiveAnswers
-from recall_pipeline.orchestration.assets import forward  # noqa: F401  (it declares an asset that top3 follows)
-from recall_pipeline.orchestration.assets.live import ledger_summary, live_answers
-from recall_pipeline.orchestration.assets.model_calls import REFERENCE
-from recall_pipeline.orchestration.assets.shared_inputs import CARRIED, exposures_for, forecast_for, rows_and_panel
-from recall_pipeline.orchestration.failures import failure_of, is_abandoned
-from recall_pipeline.orchestration.graph import (
-    RESULTS,
-    AssetContext,
-    AssetOutput,
-    FailureDisplay,
-    NotReady,
-    Snapshot,
-    asset,
-)
+from recall_pipeline.pipeline.asset import RESULTS, AssetContext, AssetOutput, FailureDisplay, NotReady, Snapshot, asset
+from recall_pipeline.pipeline.failures import failure_of, is_abandoned
+from recall_pipeline.pipeline.steps import forward  # noqa: F401  (it declares an asset that top3 follows)
+from recall_pipeline.pipeline.steps.live import ledger_summary, live_answers
+from recall_pipeline.pipeline.steps.model_calls import REFERENCE
+from recall_pipeline.pipeline.steps.shared_inputs import CARRIED, exposures_for, forecast_for, rows_and_panel
 from recall_pipeline.ranking.judge import judge
 from recall_pipeline.report import markdown, outdated, overview, page
 from recall_pipeline.report.advice.recommendation import verdict

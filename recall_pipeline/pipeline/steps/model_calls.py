@@ -19,17 +19,9 @@ from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import BudgetExceeded, ModelError, Stopped
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.mia.features import CORE_FEATURES
-from recall_pipeline.orchestration.assets.shared_inputs import forecast_for, rows_and_panel
-from recall_pipeline.orchestration.graph import (
-    INPUTS,
-    MODEL_SETTINGS,
-    PER_MODEL,
-    AssetContext,
-    AssetOutput,
-    asset,
-    identity,
-)
-from recall_pipeline.orchestration.racing import RaceResult, entrants, hold_race
+from recall_pipeline.pipeline.asset import INPUTS, MODEL_SETTINGS, PER_MODEL, AssetContext, AssetOutput, asset, identity
+from recall_pipeline.pipeline.racing import RaceResult, entrants, hold_race
+from recall_pipeline.pipeline.steps.shared_inputs import forecast_for, rows_and_panel
 from recall_pipeline.report.formatting import count, dollars
 from recall_pipeline.results import migrations
 from recall_pipeline.rows.inputs import RowNotes

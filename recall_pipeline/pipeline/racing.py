@@ -9,7 +9,7 @@ from recall_pipeline.asking.questioning import ModelQuestioning
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import BudgetExceeded, ModelError, Stopped, UnusableModel
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.orchestration.graph import AssetContext
+from recall_pipeline.pipeline.asset import AssetContext
 from recall_pipeline.race.budget import affordable_share
 from recall_pipeline.race.field import RaceField
 from recall_pipeline.race.rounds import RacePlace

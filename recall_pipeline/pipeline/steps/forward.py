@@ -16,8 +16,8 @@ from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.open_questions import OpenQuestions
 from recall_pipeline.forward.positions import open_weights
-from recall_pipeline.orchestration.assets.shared_inputs import IMPORTED_OPEN_ANSWERS, OPEN_ROWS
-from recall_pipeline.orchestration.graph import FORWARD, MODEL_SETTINGS, AssetContext, AssetOutput, asset, identity
+from recall_pipeline.pipeline.asset import FORWARD, MODEL_SETTINGS, AssetContext, AssetOutput, asset, identity
+from recall_pipeline.pipeline.steps.shared_inputs import IMPORTED_OPEN_ANSWERS, OPEN_ROWS
 from recall_pipeline.report.formatting import count
 from recall_pipeline.results import forecasts as forecast_file
 from recall_pipeline.results.types import Result

@@ -21,14 +21,14 @@ from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import BudgetExceeded, ModelError
 from recall_pipeline.memory.forecaster import forecast
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.orchestration.assets.model_calls import (
+from recall_pipeline.pipeline.asset import AssetContext
+from recall_pipeline.pipeline.racing import RaceResult, entrants
+from recall_pipeline.pipeline.steps.model_calls import (
     locate_planted_model,
     question_model,
     question_reference,
     race_with,
 )
-from recall_pipeline.orchestration.graph import AssetContext
-from recall_pipeline.orchestration.racing import RaceResult, entrants
 from recall_pipeline.race.rounds import LEADERS
 from recall_pipeline.rows.inputs import Inputs, corpus
 from recall_pipeline.study.models import Model

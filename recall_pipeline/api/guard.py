@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from recall_pipeline.api.library import EvalRow, features_of
 from recall_pipeline.backends.budget.spending import SpendingCounters
 from recall_pipeline.backends.protocol import Abilities, Backend
 from recall_pipeline.backends.registry import kind_of, open_backend
 from recall_pipeline.errors import InputError
-from recall_pipeline.library import EvalRow, features_of
 from recall_pipeline.mia.calibrator import MCSCalibrator, discounted, ordered
 from recall_pipeline.mia.control import ControlBaseline, z_scores
 from recall_pipeline.mia.scoring import matrix

@@ -9,10 +9,10 @@ from recall_pipeline.memory.findings import EffectiveCutoff
 from recall_pipeline.mia.calibrator import Coefficients
 from recall_pipeline.mia.control import ControlBaseline
 from recall_pipeline.mia.features import MIN_K_PP_FLOOR
-from recall_pipeline.orchestration.assets.calibration import corpora_of
-from recall_pipeline.orchestration.assets.model_calls import ANSWER_METADATA, REFERENCE, model_settings
-from recall_pipeline.orchestration.assets.shared_inputs import forecast_for, rows_and_panel
-from recall_pipeline.orchestration.graph import MODEL_SETTINGS, PER_MODEL, AssetContext, AssetOutput, asset, identity
+from recall_pipeline.pipeline.asset import MODEL_SETTINGS, PER_MODEL, AssetContext, AssetOutput, asset, identity
+from recall_pipeline.pipeline.steps.calibration import corpora_of
+from recall_pipeline.pipeline.steps.model_calls import ANSWER_METADATA, REFERENCE, model_settings
+from recall_pipeline.pipeline.steps.shared_inputs import forecast_for, rows_and_panel
 from recall_pipeline.report.charts import charts
 from recall_pipeline.report.formatting import percent, plain_range
 from recall_pipeline.results import calibrated

@@ -2,8 +2,8 @@
 
 from recall_pipeline.errors import UnusableModel
 from recall_pipeline.exits import exit_code
-from recall_pipeline.orchestration.assets.evaluation import model_evaluation, settings_version
-from recall_pipeline.orchestration.graph import AssetContext, Snapshot
+from recall_pipeline.pipeline.asset import AssetContext, Snapshot
+from recall_pipeline.pipeline.steps.evaluation import model_evaluation, settings_version
 from recall_pipeline.results.types import Failure
 from recall_pipeline.store import read_json_if_any, write_json
 

@@ -12,7 +12,7 @@ import tomli_w
 
 from recall_pipeline.errors import InputError, ModelError
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.orchestration.running import bring_up_to_date, context_with_budget, exclusive_access
+from recall_pipeline.pipeline.running import bring_up_to_date, context_with_budget, exclusive_access
 from recall_pipeline.report.file_summary import account_of
 from recall_pipeline.results.exports import summary
 from recall_pipeline.results.types import UNFINISHED, Result

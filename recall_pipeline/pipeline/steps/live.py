@@ -10,8 +10,8 @@ from recall_pipeline.forward import live_rows
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.live_record import LedgerSummary
 from recall_pipeline.forward.live_rows import LiveAnswers
-from recall_pipeline.orchestration.assets.shared_inputs import IMPORTED_OPEN_ANSWERS, OPEN_ROWS, rows_and_panel
-from recall_pipeline.orchestration.graph import AssetContext
+from recall_pipeline.pipeline.asset import AssetContext
+from recall_pipeline.pipeline.steps.shared_inputs import IMPORTED_OPEN_ANSWERS, OPEN_ROWS, rows_and_panel
 from recall_pipeline.results.types import Assessment
 from recall_pipeline.stamps import Stored
 

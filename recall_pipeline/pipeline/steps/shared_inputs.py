@@ -9,7 +9,7 @@ import pandas as pd
 from recall_pipeline.asking.questions import questions as all_questions
 from recall_pipeline.memory.forecaster import forecast
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.orchestration.graph import INPUTS, AssetContext, AssetOutput, asset
+from recall_pipeline.pipeline.asset import INPUTS, AssetContext, AssetOutput, asset
 from recall_pipeline.results import migrations
 from recall_pipeline.rows.carried import write_carried
 from recall_pipeline.rows.ids import positions_of

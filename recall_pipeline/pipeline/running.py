@@ -14,15 +14,15 @@ from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import InputError, ModelError, require_extra
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.locations import celery_broker
-from recall_pipeline.orchestration import failures
-from recall_pipeline.orchestration.assets.evaluation import model_evaluation
-from recall_pipeline.orchestration.assets.model_calls import model_answers
-from recall_pipeline.orchestration.assets.results import is_published, report, top3
-from recall_pipeline.orchestration.assets.shared_inputs import evaluation_rows
-from recall_pipeline.orchestration.graph import AssetContext, Snapshot, materialise
 from recall_pipeline.orchestration.instance import command_lock
-from recall_pipeline.orchestration.quotes import plan_models, require_within_budgets
-from recall_pipeline.orchestration.workload import Workload
+from recall_pipeline.pipeline import failures
+from recall_pipeline.pipeline.asset import AssetContext, Snapshot, materialise
+from recall_pipeline.pipeline.quotes import plan_models, require_within_budgets
+from recall_pipeline.pipeline.steps.evaluation import model_evaluation
+from recall_pipeline.pipeline.steps.model_calls import model_answers
+from recall_pipeline.pipeline.steps.results import is_published, report, top3
+from recall_pipeline.pipeline.steps.shared_inputs import evaluation_rows
+from recall_pipeline.pipeline.workload import Workload
 from recall_pipeline.results.types import Result
 from recall_pipeline.rows.imported.predictions import AnswerFile
 from recall_pipeline.rows.inputs import Inputs, checked_inputs

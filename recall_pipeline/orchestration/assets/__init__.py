@@ -1,1 +1,0 @@
-"""Each asset reads its upstream files, calls the functions that do the work, and writes."""
