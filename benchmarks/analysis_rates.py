@@ -9,8 +9,8 @@ import pandas as pd
 
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.stats.timeline import Timeline
-from recall_pipeline_tests import analysis_trials as trials
-from recall_pipeline_tests.trials import rates
+from recall_pipeline_tests.simulations import analysis_trials as trials
+from recall_pipeline_tests.simulations.trials import rates
 
 
 def on_real_returns(file: Path) -> dict[str, dict]:

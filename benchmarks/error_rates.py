@@ -2,7 +2,7 @@
 
 import argparse
 
-from recall_pipeline_tests.trials import TABLES, rates
+from recall_pipeline_tests.simulations.trials import TABLES, rates
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

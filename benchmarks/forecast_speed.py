@@ -17,8 +17,8 @@ import requests
 from benchmarks.commands import timed
 from benchmarks.growth import fill_cache
 from recall_pipeline import open_model
-from recall_pipeline_tests.stand_in import Pretender, StandIn, chat_reply
-from recall_pipeline_tests.studies import made_up_rows, write_study
+from recall_pipeline_tests.support.stand_in import Pretender, StandIn, chat_reply
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 MODELS, OPEN_ROWS, AT_ONCE = ("a", "b", "c"), 500, 8
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from benchmarks.commands import Cost, timed
 from recall_pipeline import open_model
 from recall_pipeline.backends.cache.replies import Reply
-from recall_pipeline_tests.stand_in import Pretender, StandIn, chat_reply
-from recall_pipeline_tests.studies import made_up_rows, write_study
+from recall_pipeline_tests.support.stand_in import Pretender, StandIn, chat_reply
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 MODELS, DATES = 10, 2500
 _DISTINCT_REPLIES = 997

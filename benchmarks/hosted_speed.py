@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.commands import timed
-from recall_pipeline_tests.stand_in import Pretender, StandIn
-from recall_pipeline_tests.studies import made_up_rows, write_study
+from recall_pipeline_tests.support.stand_in import Pretender, StandIn
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 LATENCY = 0.2
 _PROBE_CALLS = 10

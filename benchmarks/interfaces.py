@@ -16,7 +16,7 @@ import pandas as pd
 import time_machine
 
 from recall_pipeline import forecast
-from recall_pipeline_tests.studies import write_study
+from recall_pipeline_tests.support.studies import write_study
 
 HERE = Path(__file__).parents[1]
 MODELS = [f"m{number}" for number in range(5)]

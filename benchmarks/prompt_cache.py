@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from recall_pipeline_tests.backends.caching_stand_in import PromptCaching, news_panel
-from recall_pipeline_tests.stand_in import Pretender, StandIn
-from recall_pipeline_tests.studies import write_study
+from recall_pipeline_tests.support.stand_in import Pretender, StandIn
+from recall_pipeline_tests.support.studies import write_study
 
 HERE = Path(__file__).parents[1]
 DATES, STOCKS = 40, 25

@@ -12,10 +12,10 @@ from recall_pipeline.memory.findings import EffectiveCutoff
 from recall_pipeline.pipeline.asset import AssetContext
 from recall_pipeline.pipeline.steps.calibration import memory_end
 from recall_pipeline.store import Store
-from recall_pipeline_tests.agents import agent_study
 from recall_pipeline_tests.orchestration.test_versions import make
-from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import loaded
+from recall_pipeline_tests.support.agents import agent_study
+from recall_pipeline_tests.support.common import loaded
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 AGENTS = ["sees_everything", "a_day_late", "keeps_to_as_of", "guesses", "skilled", "skilled_and_guesses"]
 

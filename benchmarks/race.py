@@ -3,8 +3,8 @@
 import argparse
 from functools import partial
 
-from recall_pipeline_tests.race_trials import race
-from recall_pipeline_tests.trials import rates
+from recall_pipeline_tests.simulations.race_trials import race
+from recall_pipeline_tests.simulations.trials import rates
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -15,7 +15,7 @@ from recall_pipeline.locations import shipped_data
 from recall_pipeline.report.formatting import plain_range
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.store import read_json
-from recall_pipeline_tests.studies import write_study
+from recall_pipeline_tests.support.studies import write_study
 
 DEFAULT = tomllib.loads((shipped_data() / "study.toml").read_text())
 ROWS = [json.loads(line) for line in (shipped_data() / "rows.jsonl").read_text().splitlines()]

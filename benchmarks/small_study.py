@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from recall_pipeline import Guard
-from recall_pipeline_tests.stand_in import Pretender, StandIn
-from recall_pipeline_tests.studies import made_up_rows, write_study
+from recall_pipeline_tests.support.stand_in import Pretender, StandIn
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 HERE = Path(__file__).parents[1]
 ROUNDS = 3

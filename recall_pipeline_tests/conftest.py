@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from recall_pipeline_tests.stand_in import Pretender, StandIn
+from recall_pipeline_tests.support.stand_in import Pretender, StandIn
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -4,7 +4,7 @@ import json
 import uuid
 from urllib.parse import parse_qs, urlsplit
 
-from recall_pipeline_tests.stand_in import Seen, split_tokens
+from recall_pipeline_tests.support.stand_in import Seen, split_tokens
 
 
 class BatchApi:

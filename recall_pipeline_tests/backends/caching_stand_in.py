@@ -6,8 +6,8 @@ import time
 
 from genai_prices import Usage, calc_price
 
-from recall_pipeline_tests.stand_in import split_tokens
-from recall_pipeline_tests.studies import WORDS
+from recall_pipeline_tests.support.stand_in import split_tokens
+from recall_pipeline_tests.support.studies import WORDS
 
 FEWEST_TOKENS = 1024
 BLOCK = 128

@@ -6,7 +6,7 @@ from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.study.settings import Settings
 from recall_pipeline.study.sources import resolve_source
-from recall_pipeline_tests.stand_in import coin
+from recall_pipeline_tests.support.stand_in import coin
 
 ASK = Ask([f"Case {n} went" for n in range(30)])
 ODD = ASK.prompts[7]

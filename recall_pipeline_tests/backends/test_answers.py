@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from recall_pipeline.backends.parsing.parse_direction import DirectionParser
 from recall_pipeline.backends.parsing.parse_recall import parse_choice, parse_size
 from recall_pipeline.study.entries import DEFAULT_INSTRUCTION, Answers
-from recall_pipeline_tests.support import DATA
+from recall_pipeline_tests.support.common import DATA
 
 parse = DirectionParser(Answers().words).parse
 parse_yes_no = DirectionParser(Answers().for_yes_no().words, yes_no=True).parse

@@ -34,8 +34,8 @@ from recall_pipeline_tests.backends.hosted_support import (
     hosted,
     source_of,
 )
-from recall_pipeline_tests.stand_in import Pretender, coin
-from recall_pipeline_tests.support import DATA
+from recall_pipeline_tests.support.common import DATA
+from recall_pipeline_tests.support.stand_in import Pretender, coin
 
 EIGHT = Ask(ASK.prompts[:8], tokens=False)
 

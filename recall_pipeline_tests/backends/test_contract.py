@@ -20,9 +20,9 @@ from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.sources import Source
 from recall_pipeline_tests.backends.hosted_support import source_of
 from recall_pipeline_tests.backends.tiny_models import save_model
-from recall_pipeline_tests.forward_support import at, day
-from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import CUTOFF, loaded
+from recall_pipeline_tests.support.common import CUTOFF, loaded
+from recall_pipeline_tests.support.forward import at, day
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 ASK = Ask([f"Case {n} went" for n in range(4)], tokens=False)
 AGENT = """

@@ -22,7 +22,7 @@ from recall_pipeline_tests.backends.hosted_support import (
     on_row,
     source_of,
 )
-from recall_pipeline_tests.stand_in import Pretender, chat_reply
+from recall_pipeline_tests.support.stand_in import Pretender, chat_reply
 
 BUT_ODD = [None if prompt == ODD else direction for prompt, direction in zip(ASK.prompts, TRUTH, strict=True)]
 GOOD = {"message": {"content": "Direction: 0"}}

@@ -11,8 +11,8 @@ from recall_pipeline.backends.hosted.http.client import Client
 from recall_pipeline.backends.protocol import TOO_LONG, Ask
 from recall_pipeline.errors import TransitError
 from recall_pipeline.study.providers import Provider
-from recall_pipeline_tests.stand_in import Pretender, StandIn, coin
-from recall_pipeline_tests.support import files_holding
+from recall_pipeline_tests.support.common import files_holding
+from recall_pipeline_tests.support.stand_in import Pretender, StandIn, coin
 
 ASK = Ask([f"Case {n} went" for n in range(40)])
 KEY = "sk-test-0123456789"

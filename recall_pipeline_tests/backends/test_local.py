@@ -28,7 +28,7 @@ from recall_pipeline_tests.backends.tiny_models import (
     shared_tokenizer,
     unbatched_logprobs,
 )
-from recall_pipeline_tests.support import DATA
+from recall_pipeline_tests.support.common import DATA
 
 slow = pytest.mark.slow
 GOLDEN = json.loads((DATA / "golden_features.json").read_text("utf-8"))

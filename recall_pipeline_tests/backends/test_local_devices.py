@@ -21,7 +21,7 @@ from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.errors import Stopped
 from recall_pipeline_tests.backends.tiny_models import GROUPED, open_folder, predictions, save_model, shared_tokenizer
-from recall_pipeline_tests.support import TINY
+from recall_pipeline_tests.support.common import TINY
 
 slow = pytest.mark.slow
 GIB = 2**30

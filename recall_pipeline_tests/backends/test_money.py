@@ -28,7 +28,7 @@ from recall_pipeline_tests.backends.hosted_support import (
     on_row,
     source_of,
 )
-from recall_pipeline_tests.stand_in import Pretender
+from recall_pipeline_tests.support.stand_in import Pretender
 
 PRICED = {"price": {"input": 1000, "output": 3000}}
 # Its replies to the rows are much longer than its reply to the probe.

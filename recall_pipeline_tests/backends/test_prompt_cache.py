@@ -14,7 +14,7 @@ from recall_pipeline.study.entries import DEFAULT_INSTRUCTION
 from recall_pipeline_tests.backends.batch_stand_in import BatchApi
 from recall_pipeline_tests.backends.caching_stand_in import PromptCaching, news_panel
 from recall_pipeline_tests.backends.hosted_support import answers
-from recall_pipeline_tests.stand_in import Pretender, coin
+from recall_pipeline_tests.support.stand_in import Pretender, coin
 
 PAID_WRITES, FREE_WRITES = "gpt-6-astra", "gpt-5.4-mini"
 PANEL = Ask(news_panel(dates=3, stocks=10))

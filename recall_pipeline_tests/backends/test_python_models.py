@@ -22,8 +22,8 @@ from recall_pipeline.errors import BudgetExceeded, Stopped
 from recall_pipeline.rows.inputs import checked_inputs
 from recall_pipeline.study.entries import DEFAULT_INSTRUCTION
 from recall_pipeline_tests.backends.hosted_support import answers
-from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import CUTOFF, files_holding, loaded
+from recall_pipeline_tests.support.common import CUTOFF, files_holding, loaded
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 ASK = Ask([f"Case {n} went" for n in range(6)], tokens=False)
 KEY = "sk-live-SECRET-0123456789"

@@ -15,8 +15,8 @@ from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.errors import BudgetExceeded
 from recall_pipeline_tests.backends.gguf_writer import write_gguf
 from recall_pipeline_tests.backends.hosted_support import answers, source_of
-from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import absent, command, files_holding, free_port, program, running, wait_until
+from recall_pipeline_tests.support.common import absent, command, files_holding, free_port, program, running, wait_until
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 pytestmark = pytest.mark.slow
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

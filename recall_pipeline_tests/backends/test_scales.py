@@ -15,7 +15,7 @@ from recall_pipeline.store import digest
 from recall_pipeline.study.entries import DEFAULT_INSTRUCTION, Answers
 from recall_pipeline.study.scales import scale_instruction
 from recall_pipeline_tests.backends.hosted_support import ASK, answers, hosted, source_of
-from recall_pipeline_tests.stand_in import Pretender
+from recall_pipeline_tests.support.stand_in import Pretender
 
 RATINGS = {
     "1": 1,

@@ -9,9 +9,9 @@ from recall_pipeline.backends.hosted.batch import batches
 from recall_pipeline.errors import BudgetExceeded, TransitError
 from recall_pipeline_tests.backends.batch_stand_in import BatchApi
 from recall_pipeline_tests.backends.hosted_support import completions, hosted, on_row
-from recall_pipeline_tests.stand_in import Pretender
-from recall_pipeline_tests.studies import made_up_rows
-from recall_pipeline_tests.support import hosted_study, records_of, results_of
+from recall_pipeline_tests.support.common import hosted_study, records_of, results_of
+from recall_pipeline_tests.support.stand_in import Pretender
+from recall_pipeline_tests.support.studies import made_up_rows
 
 PROMPTS = [f"Case {n} went" for n in range(100)]
 QUESTIONS = as_questions("forecast", pd.DataFrame({"row_id": PROMPTS, "date": pd.NaT, "prompt": PROMPTS, "text": ""}))

@@ -13,8 +13,8 @@ from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.errors import Stopped
 from recall_pipeline_tests.backends.batch_stand_in import BatchApi
 from recall_pipeline_tests.backends.hosted_support import ASK, TRUTH, answers, completions, directions, hosted, on_row
-from recall_pipeline_tests.stand_in import Pretender, coin
-from recall_pipeline_tests.support import wait_until
+from recall_pipeline_tests.support.common import wait_until
+from recall_pipeline_tests.support.stand_in import Pretender, coin
 
 # One of today's prompts is also among the study's.
 TODAY = Ask(["Today A went", "Today B went", ASK.prompts[0]], tokens=False)

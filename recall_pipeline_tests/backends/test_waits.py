@@ -30,8 +30,8 @@ from recall_pipeline_tests.backends.hosted_support import (
     hosted,
     on_row,
 )
-from recall_pipeline_tests.stand_in import Pretender, chat_reply
-from recall_pipeline_tests.support import files_holding
+from recall_pipeline_tests.support.common import files_holding
+from recall_pipeline_tests.support.stand_in import Pretender, chat_reply
 
 KEY = "sk-a/Zq81+xw&SECRET7="
 SPELLINGS = [

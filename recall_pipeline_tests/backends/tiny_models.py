@@ -8,7 +8,7 @@ import transformers
 
 from recall_pipeline.backends.local.local_model import LocalModel
 from recall_pipeline.study.sources import Source
-from recall_pipeline_tests.support import TINY
+from recall_pipeline_tests.support.common import TINY
 
 SMALL = {
     "hidden_size": 32,

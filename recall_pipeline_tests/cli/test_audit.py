@@ -9,9 +9,9 @@ import pytest
 from recall_pipeline import InputError, audit
 from recall_pipeline.cli.main import main
 from recall_pipeline.rows.inputs import read_inputs
-from recall_pipeline_tests.simulation import Design, World
-from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import CUTOFF, hosted_study, listed, loaded, records_of, results_of
+from recall_pipeline_tests.simulations.simulation import Design, World
+from recall_pipeline_tests.support.common import CUTOFF, hosted_study, listed, loaded, records_of, results_of
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 WORLD = World(Design(dates=300, subjects=8, market=0.3, drift=0.1), 0)
 HALF = str(WORLD.day(150))

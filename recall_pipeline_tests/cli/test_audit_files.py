@@ -16,9 +16,9 @@ from recall_pipeline.rows.imported.predictions import read_answer_file, read_pre
 from recall_pipeline.rows.inputs import inputs_digest, read_inputs
 from recall_pipeline.stats.timeline import ALWAYS
 from recall_pipeline.study.layout import Layout
-from recall_pipeline_tests.shapes import SHAPES, Shape, Study
-from recall_pipeline_tests.studies import write_study
-from recall_pipeline_tests.support import DATA, loaded, stored_result
+from recall_pipeline_tests.simulations.shapes import SHAPES, Shape, Study
+from recall_pipeline_tests.support.common import DATA, loaded, stored_result
+from recall_pipeline_tests.support.studies import write_study
 
 CASES = DATA / "answers"
 STUDY = Study(Shape(days=40, subjects=6), 0)

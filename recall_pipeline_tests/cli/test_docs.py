@@ -15,7 +15,7 @@ from recall_pipeline.study import entries
 from recall_pipeline.study.models import resolve_models
 from recall_pipeline.study.providers import Provider
 from recall_pipeline.study.settings import Masked, Race, Recall, Settings
-from recall_pipeline_tests.support import BIN, ROOT, command
+from recall_pipeline_tests.support.common import BIN, ROOT, command
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # They share one finished study, so they stay in one process.

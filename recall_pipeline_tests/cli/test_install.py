@@ -7,8 +7,8 @@ import sysconfig
 
 import pytest
 
-from recall_pipeline_tests.studies import made_up_rows
-from recall_pipeline_tests.support import ROOT, command, hosted_study
+from recall_pipeline_tests.support.common import ROOT, command, hosted_study
+from recall_pipeline_tests.support.studies import made_up_rows
 
 pytestmark = pytest.mark.slow
 

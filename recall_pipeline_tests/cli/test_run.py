@@ -11,9 +11,7 @@ import pandas as pd
 import pytest
 
 from recall_pipeline.cli.main import main
-from recall_pipeline_tests.stand_in import Pretender, StandIn
-from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import (
+from recall_pipeline_tests.support.common import (
     BIN,
     CUTOFF,
     command,
@@ -23,6 +21,8 @@ from recall_pipeline_tests.support import (
     skilled,
     wait_until,
 )
+from recall_pipeline_tests.support.stand_in import Pretender, StandIn
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 ROWS = made_up_rows(170)
 pytestmark = pytest.mark.slow

@@ -9,9 +9,9 @@ from recall_pipeline.cli.main import main
 from recall_pipeline.forward.live_record import LiveCounts
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline_tests.forward_support import SUBJECTS, Market, at, day
-from recall_pipeline_tests.stand_in import Pretender, chat_reply
-from recall_pipeline_tests.support import listed, records_of, results_of, stored_result
+from recall_pipeline_tests.support.common import listed, records_of, results_of, stored_result
+from recall_pipeline_tests.support.forward import SUBJECTS, Market, at, day
+from recall_pipeline_tests.support.stand_in import Pretender, chat_reply
 
 OLD = "2023-12-31"
 

@@ -14,7 +14,7 @@ from recall_pipeline.cli.main import main
 from recall_pipeline.errors import BrokenLedger
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.store import FORMAT_VERSION, Store
-from recall_pipeline_tests.support import ROOT, wait_until
+from recall_pipeline_tests.support.common import ROOT, wait_until
 
 
 def answers(model, numbers, subject="S"):

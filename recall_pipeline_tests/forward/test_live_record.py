@@ -10,8 +10,8 @@ from recall_pipeline.ranking.judge import judge
 from recall_pipeline.stats.estimates import ALPHA, Estimate
 from recall_pipeline.stats.sequential import anytime_p_positive, boundary, sequence_interval
 from recall_pipeline.stats.timeline import ALWAYS
-from recall_pipeline_tests.live_trials import STOCKS, entry_on
-from recall_pipeline_tests.simulation import World, picker
+from recall_pipeline_tests.simulations.live_trials import STOCKS, entry_on
+from recall_pipeline_tests.simulations.simulation import World, picker
 
 
 def test_a_random_walk_seldom_ever_leaves_the_sequence_and_often_a_fixed_interval():

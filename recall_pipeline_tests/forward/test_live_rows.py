@@ -16,7 +16,7 @@ from recall_pipeline.rows.reader import read_rows
 from recall_pipeline.store import Store
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.sources import Source
-from recall_pipeline_tests.forward_support import at, day
+from recall_pipeline_tests.support.forward import at, day
 
 SOURCE = Source(id="m", name="m")
 

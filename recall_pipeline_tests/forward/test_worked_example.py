@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from recall_pipeline_tests.support import BIN, ROOT
+from recall_pipeline_tests.support.common import BIN, ROOT
 
 # Every Python process of the example starts with this.
 CLOCK = "import os, time_machine\ntime_machine.travel(os.environ['NOW']).start()\n"

@@ -5,8 +5,8 @@ from sklearn.metrics import roc_auc_score
 
 from recall_pipeline import Guard
 from recall_pipeline.cli.main import main
-from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import TINY, loaded, records_of, results_of
+from recall_pipeline_tests.support.common import TINY, loaded, records_of, results_of
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 pytestmark = pytest.mark.slow
 

@@ -14,7 +14,7 @@ from recall_pipeline.memory.recall_sampling import ask_recall_questions
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.mia.scoring import Corpora
 from recall_pipeline.mia.trust import Evaluated, link_test
-from recall_pipeline_tests.simulation import Design, World
+from recall_pipeline_tests.simulations.simulation import Design, World
 
 
 def memory_of(world, *models):

@@ -19,9 +19,9 @@ from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.results.analysis import analyse
 from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.stats.timeline import ALWAYS, Period, Timeline
-from recall_pipeline_tests import analysis_trials as trials
-from recall_pipeline_tests.shapes import HISTORY, QUESTIONS, SHAPES, Shape, Study, random_shape
-from recall_pipeline_tests.trials import rates
+from recall_pipeline_tests.simulations import analysis_trials as trials
+from recall_pipeline_tests.simulations.shapes import HISTORY, QUESTIONS, SHAPES, Shape, Study, random_shape
+from recall_pipeline_tests.simulations.trials import rates
 
 FIRST_DAY = np.datetime64("2020-01-01")
 

@@ -13,7 +13,7 @@ from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.brier import brier
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.stats.timeline import ALWAYS, Period, Timeline
-from recall_pipeline_tests.simulation import Design, World
+from recall_pipeline_tests.simulations.simulation import Design, World
 
 STOCKS = World(Design(dates=60, subjects=12, days_apart=1, market=0.3, drift=0.1), 0)
 

@@ -11,9 +11,7 @@ from recall_pipeline.cli.main import main
 from recall_pipeline.orchestration.defs import standalone_defs
 from recall_pipeline.orchestration.instance import SETTINGS
 from recall_pipeline.orchestration.resources import BUDGET_TAG
-from recall_pipeline_tests.stand_in import Pretender
-from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import (
+from recall_pipeline_tests.support.common import (
     CUTOFF,
     ROOT,
     TINY,
@@ -24,6 +22,8 @@ from recall_pipeline_tests.support import (
     results_of,
     stored_result,
 )
+from recall_pipeline_tests.support.stand_in import Pretender
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 pytestmark = pytest.mark.slow
 ROWS = made_up_rows(170)

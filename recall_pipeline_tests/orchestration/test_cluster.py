@@ -13,9 +13,7 @@ import dagster as dg
 import numpy as np
 import pytest
 
-from recall_pipeline_tests.stand_in import Pretender
-from recall_pipeline_tests.studies import made_up_rows
-from recall_pipeline_tests.support import (
+from recall_pipeline_tests.support.common import (
     BIN,
     command,
     files_holding,
@@ -25,6 +23,8 @@ from recall_pipeline_tests.support import (
     running,
     wait_until,
 )
+from recall_pipeline_tests.support.stand_in import Pretender
+from recall_pipeline_tests.support.studies import made_up_rows
 
 ROWS = made_up_rows(170)
 pytestmark = pytest.mark.slow

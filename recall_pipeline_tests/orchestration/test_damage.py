@@ -12,9 +12,18 @@ import pytest
 
 from recall_pipeline import store
 from recall_pipeline.cli.main import main
-from recall_pipeline_tests.stand_in import Pretender, StandIn
-from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import BIN, CUTOFF, command, hosted_study, listed, running, skilled, wait_until
+from recall_pipeline_tests.support.common import (
+    BIN,
+    CUTOFF,
+    command,
+    hosted_study,
+    listed,
+    running,
+    skilled,
+    wait_until,
+)
+from recall_pipeline_tests.support.stand_in import Pretender, StandIn
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 pytestmark = pytest.mark.slow
 ROWS = made_up_rows(170)

@@ -7,9 +7,9 @@ import pytest
 
 from recall_pipeline.orchestration import display
 from recall_pipeline.orchestration.defs import standalone_defs
-from recall_pipeline_tests.stand_in import Pretender
-from recall_pipeline_tests.studies import made_up_rows
-from recall_pipeline_tests.support import CUTOFF, cheat, hosted_study, listed, skilled, stored_result
+from recall_pipeline_tests.support.common import CUTOFF, cheat, hosted_study, listed, skilled, stored_result
+from recall_pipeline_tests.support.stand_in import Pretender
+from recall_pipeline_tests.support.studies import made_up_rows
 
 pytestmark = pytest.mark.slow
 ROWS = made_up_rows(401)

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from recall_pipeline.orchestration import build_defs
-from recall_pipeline_tests.stand_in import Pretender
-from recall_pipeline_tests.studies import made_up_rows
-from recall_pipeline_tests.support import command, hosted_study, skilled
+from recall_pipeline_tests.support.common import command, hosted_study, skilled
+from recall_pipeline_tests.support.stand_in import Pretender
+from recall_pipeline_tests.support.studies import made_up_rows
 
 pytestmark = pytest.mark.slow
 ROWS = made_up_rows(170)

@@ -12,9 +12,9 @@ import tomli_w
 from recall_pipeline import Guard, InputError
 from recall_pipeline.cli.main import main
 from recall_pipeline.store import file_digest
-from recall_pipeline_tests.agents import agent_study
-from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import CUTOFF, files_holding, listed, loaded, records_of, results_of
+from recall_pipeline_tests.support.agents import agent_study
+from recall_pipeline_tests.support.common import CUTOFF, files_holding, listed, loaded, records_of, results_of
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 pytestmark = pytest.mark.slow
 TOMORROW = str(dt.date.today() + dt.timedelta(days=1))

@@ -16,9 +16,7 @@ from recall_pipeline.rows.sampling import trial_sample
 from recall_pipeline.store import Store, write_json
 from recall_pipeline.study.discovered import Discoveries, Discovery
 from recall_pipeline_tests.backends.batch_stand_in import BatchApi
-from recall_pipeline_tests.stand_in import Pretender
-from recall_pipeline_tests.studies import made_up_rows
-from recall_pipeline_tests.support import (
+from recall_pipeline_tests.support.common import (
     BIN,
     command,
     hosted_study,
@@ -29,6 +27,8 @@ from recall_pipeline_tests.support import (
     skilled,
     wait_until,
 )
+from recall_pipeline_tests.support.stand_in import Pretender
+from recall_pipeline_tests.support.studies import made_up_rows
 
 # 160 dates of 2 subjects, of which the last 80 are clean.
 ROWS, CUTOFF = made_up_rows(320, per_date=2), "2019-07-15"

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from recall_pipeline import EvalRow, Guard, InputError, build_baseline, open_model, train
-from recall_pipeline_tests.stand_in import Pretender, coin
-from recall_pipeline_tests.studies import made_up_rows
-from recall_pipeline_tests.support import CUTOFF, cheat, hosted_study, listed, records_of, results_of, skilled
+from recall_pipeline_tests.support.common import CUTOFF, cheat, hosted_study, listed, records_of, results_of, skilled
+from recall_pipeline_tests.support.stand_in import Pretender, coin
+from recall_pipeline_tests.support.studies import made_up_rows
 
 pytestmark = pytest.mark.slow
 ROWS = made_up_rows(400)

@@ -13,9 +13,9 @@ from recall_pipeline.backends.protocol import Ask, Prediction, Tokens
 from recall_pipeline.cli.main import main
 from recall_pipeline.forward.live_record import LiveCounts
 from recall_pipeline.store import FORMAT_VERSION
-from recall_pipeline_tests.stand_in import Pretender, coin
-from recall_pipeline_tests.studies import made_up_rows
-from recall_pipeline_tests.support import DATA, hosted_study, results_of
+from recall_pipeline_tests.support.common import DATA, hosted_study, results_of
+from recall_pipeline_tests.support.stand_in import Pretender, coin
+from recall_pipeline_tests.support.studies import made_up_rows
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))

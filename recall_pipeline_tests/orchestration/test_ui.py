@@ -12,8 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from recall_pipeline.orchestration.instance import end_abandoned_runs, with_working_history
 from recall_pipeline.orchestration.report_server import serving
 from recall_pipeline.store import Store
-from recall_pipeline_tests.studies import made_up_rows
-from recall_pipeline_tests.support import (
+from recall_pipeline_tests.support.common import (
     BIN,
     CHROMIUM_FLAGS,
     cheat,
@@ -27,6 +26,7 @@ from recall_pipeline_tests.support import (
     stored_result,
     wait_until,
 )
+from recall_pipeline_tests.support.studies import made_up_rows
 
 ROWS = made_up_rows(400)
 LATE = "2021-10-31"

@@ -15,9 +15,9 @@ from recall_pipeline.pipeline.steps.evaluation import model_evaluation
 from recall_pipeline.pipeline.steps.shared_inputs import evaluation_rows
 from recall_pipeline.store import FORMAT_VERSION, Store, digest, write_text
 from recall_pipeline.study.models import PLANTED_RECORD
-from recall_pipeline_tests.stand_in import Pretender
-from recall_pipeline_tests.studies import made_up_rows
-from recall_pipeline_tests.support import CUTOFF, ROOT, command, hosted_study, listed, loaded
+from recall_pipeline_tests.support.common import CUTOFF, ROOT, command, hosted_study, listed, loaded
+from recall_pipeline_tests.support.stand_in import Pretender
+from recall_pipeline_tests.support.studies import made_up_rows
 
 # What each asset that calls a model writes for the study below, by its `own_version`. Never edit a released entry:
 # raise the asset's version and add one, or users' folders keep what the old code wrote.

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from recall_pipeline_tests import live_trials, shapes
-from recall_pipeline_tests.trials import EASIER, HONEST_DESIGNS, TABLES
+from recall_pipeline_tests.simulations import live_trials, shapes
+from recall_pipeline_tests.simulations.trials import EASIER, HONEST_DESIGNS, TABLES
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("error rates")]
 CHANCE_OF_A_FALSE_ALARM = 0.001

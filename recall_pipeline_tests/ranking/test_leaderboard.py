@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from recall_pipeline.ranking.leaderboard import rank
 from recall_pipeline.stats.timeline import ALWAYS
-from recall_pipeline_tests.simulation import Design, World
+from recall_pipeline_tests.simulations.simulation import Design, World
 
 WORLD = World(Design(dates=600, named=False), 0)
 TARGETS = WORLD.panel.directions.astype(float)

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from recall_pipeline_tests.race_trials import SimulatedField, race, signals_with
-from recall_pipeline_tests.simulation import World
-from recall_pipeline_tests.trials import RISING, rates
+from recall_pipeline_tests.simulations.race_trials import SimulatedField, race, signals_with
+from recall_pipeline_tests.simulations.simulation import World
+from recall_pipeline_tests.simulations.trials import RISING, rates
 
 WORLD = World(replace(RISING, dates=300, subjects=20, days_apart=7), 0)
 # m0 is the best, and each is clearly better than the next.

@@ -12,8 +12,8 @@ from recall_pipeline import audit
 from recall_pipeline.report.advice.recommendation import next_steps
 from recall_pipeline.report.tables import analysis_tables
 from recall_pipeline.stats.ranks import centred
-from recall_pipeline_tests.analysis_trials import result_of
-from recall_pipeline_tests.simulation import Design, World
+from recall_pipeline_tests.simulations.analysis_trials import result_of
+from recall_pipeline_tests.simulations.simulation import Design, World
 
 STOCKS = Design(dates=200, subjects=30, days_apart=1, market=0.3, named=True, forecaster_skill=0)
 

@@ -16,8 +16,8 @@ from pypdf import PdfReader
 from recall_pipeline import audit
 from recall_pipeline.report import notes
 from recall_pipeline.report.charts import drawing
-from recall_pipeline_tests.forward_support import Market
-from recall_pipeline_tests.support import CHROMIUM_FLAGS, listed, program, results_of, stored_result
+from recall_pipeline_tests.support.common import CHROMIUM_FLAGS, listed, program, results_of, stored_result
+from recall_pipeline_tests.support.forward import Market
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("page")]
 

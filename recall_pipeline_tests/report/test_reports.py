@@ -9,9 +9,9 @@ from playwright.sync_api import sync_playwright
 
 from recall_pipeline.report import markdown, terminal
 from recall_pipeline.store import folder_name
-from recall_pipeline_tests.stand_in import Pretender, StandIn, coin
-from recall_pipeline_tests.studies import made_up_rows
-from recall_pipeline_tests.support import CHROMIUM_FLAGS, hosted_study, program, results_of
+from recall_pipeline_tests.support.common import CHROMIUM_FLAGS, hosted_study, program, results_of
+from recall_pipeline_tests.support.stand_in import Pretender, StandIn, coin
+from recall_pipeline_tests.support.studies import made_up_rows
 
 MARKUP = "<script>document.title='ran'</script><img src=x> **b** [a](//x) | "
 IDS = ["=1+1;=2", "../../up", "..", "org", "org/m:3.2b", MARKUP.strip()]

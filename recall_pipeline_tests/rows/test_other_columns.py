@@ -15,8 +15,8 @@ from recall_pipeline.store import Store
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.load import Overrides, load_study
 from recall_pipeline.tables import records
-from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import CUTOFF, TINY, hosted_study, listed, records_of, results_of
+from recall_pipeline_tests.support.common import CUTOFF, TINY, hosted_study, listed, records_of, results_of
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 ANSWERS = """model,date,subject,signal,return,Size,sector,why
 a,2024-03-04,X,1,0.01,1.5,Tech,a on X

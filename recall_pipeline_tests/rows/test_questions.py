@@ -7,7 +7,7 @@ from recall_pipeline.asking.questions import questions
 from recall_pipeline.rows.reader import read_rows
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.settings import Masked, Recall
-from recall_pipeline_tests.studies import made_up_rows
+from recall_pipeline_tests.support.studies import made_up_rows
 
 
 def asked(arm, rows, aliases=None, **recall):

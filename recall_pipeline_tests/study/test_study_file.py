@@ -10,8 +10,8 @@ from recall_pipeline.study.discovered import Discoveries
 from recall_pipeline.study.entries import Watch
 from recall_pipeline.study.load import Overrides, load_study
 from recall_pipeline.study.validators import last_day
-from recall_pipeline_tests.studies import made_up_rows, write_study
-from recall_pipeline_tests.support import CUTOFF, hosted_study, loaded
+from recall_pipeline_tests.support.common import CUTOFF, hosted_study, loaded
+from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 GPT2 = {"id": "openai-community/gpt2"}
 KEY = "sk-AbCdEfGhIjKlMnOpQrStUvWxYz012345"

@@ -10,8 +10,8 @@ from scipy.special import ndtr, ndtri
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.ranking.measures import scores
 from recall_pipeline.stats.timeline import ALWAYS
-from recall_pipeline_tests import event_study, live_trials, shapes
-from recall_pipeline_tests.simulation import Design, World, picker
+from recall_pipeline_tests.simulations import event_study, live_trials, shapes
+from recall_pipeline_tests.simulations.simulation import Design, World, picker
 
 RISING = Design(dates=250, subjects=50, days_apart=1, market=0.3, drift=0.1, named=False, forecaster_skill=0)
 EASIER = Design(easier_until=250, easier_by=0.4)

@@ -10,8 +10,8 @@ from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.race.rounds import LEADERS, Race
 from recall_pipeline.ranking.leaderboard import rank
 from recall_pipeline.ranking.ranking_entry import RankingEntry
-from recall_pipeline_tests.simulation import RECALL_ROWS, SPEARMAN_TO_PEARSON, World
-from recall_pipeline_tests.trials import RISING
+from recall_pipeline_tests.simulations.simulation import RECALL_ROWS, SPEARMAN_TO_PEARSON, World
+from recall_pipeline_tests.simulations.trials import RISING
 
 MODELS, FINALISTS, CLEAN_DATES, EXPOSED_DATES = 30, 5, 500, 1500
 

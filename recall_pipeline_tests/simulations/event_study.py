@@ -14,7 +14,7 @@ from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.rows.reader import read_rows
 from recall_pipeline.stats.timeline import ALWAYS
 from recall_pipeline.study.layout import Layout
-from recall_pipeline_tests.shapes import shows_edge
+from recall_pipeline_tests.simulations.shapes import shows_edge
 
 STOCKS = 8
 # New York is open on each of these.

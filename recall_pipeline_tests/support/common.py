@@ -17,11 +17,11 @@ from recall_pipeline.cli.main import main
 from recall_pipeline.results.types import Result
 from recall_pipeline.store import Store, read_json
 from recall_pipeline.study.load import load_study
-from recall_pipeline_tests.stand_in import Pretender, coin
-from recall_pipeline_tests.studies import write_study
+from recall_pipeline_tests.support.stand_in import Pretender, coin
+from recall_pipeline_tests.support.studies import write_study
 
-ROOT = Path(__file__).parents[1]
-DATA = Path(__file__).with_name("data")
+ROOT = Path(__file__).parents[2]
+DATA = Path(__file__).parents[1] / "data"
 BIN = Path(sys.executable).parent
 TINY = "EleutherAI/pythia-14m"
 # Made-up rows are weekly from 2018-01-05, so this exposes the first 104.

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recall_pipeline_tests.studies import write_study
+from recall_pipeline_tests.support.studies import write_study
 
 AGENT_CUTOFF = "2021-06-30"
 SOURCE = '''

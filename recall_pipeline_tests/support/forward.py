@@ -8,8 +8,8 @@ import pandas as pd
 import time_machine
 
 from recall_pipeline.cli.main import main
-from recall_pipeline_tests.stand_in import Pretender
-from recall_pipeline_tests.support import hosted_study
+from recall_pipeline_tests.support.common import hosted_study
+from recall_pipeline_tests.support.stand_in import Pretender
 
 SUBJECTS = 10
 FIRST_DAY = dt.date(2024, 1, 1)

@@ -16,7 +16,7 @@ from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.stats.sequential import boundary, sequence_half_width
 from recall_pipeline.stats.timeline import ALWAYS
-from recall_pipeline_tests.simulation import Design, World, picker
+from recall_pipeline_tests.simulations.simulation import Design, World, picker
 
 STOCKS = Design(dates=500, subjects=50, days_apart=1, market=0.3, drift=0.1, forecaster_skill=0)
 BACKTEST_DAYS = 250

@@ -1,0 +1,1 @@
+"""Seeded trials with a known truth, which the tests and the benchmarks both run."""

@@ -1,0 +1,1 @@
+"""Stand-ins, made-up studies and other helpers that several tests share."""
