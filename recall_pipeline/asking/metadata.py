@@ -4,8 +4,8 @@ import datetime as dt
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.backends.protocol import Abilities
-from recall_pipeline.race.rounds import RacePlace
 from recall_pipeline.study.sources import Source
 
 

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.asking.selection import ask_in_rounds, for_reference, is_worth_scoring, with_rows_exposed
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.race.rounds import RacePlace
 from recall_pipeline.rows.ids import positions_of
 from recall_pipeline.rows.sampling import date_keys
 from recall_pipeline.study.models import Model, settle_cutoff

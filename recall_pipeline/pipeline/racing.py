@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from recall_pipeline.asking.questioning import ModelQuestioning
+from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import BudgetExceeded, ModelError, Stopped, UnusableModel
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.pipeline.asset import AssetContext
 from recall_pipeline.race.budget import affordable_share
 from recall_pipeline.race.field import RaceField
-from recall_pipeline.race.rounds import RacePlace
 from recall_pipeline.study.models import Model
 from recall_pipeline.study.study import Study
 

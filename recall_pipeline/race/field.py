@@ -11,6 +11,7 @@ import pandas as pd
 
 from recall_pipeline.asking.arms import Arm
 from recall_pipeline.asking.questioning import ModelQuestioning
+from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.asking.readability import why_barred, why_live_only
 from recall_pipeline.asking.selection import minimums
 from recall_pipeline.backends.registry import kind_of
@@ -18,7 +19,7 @@ from recall_pipeline.errors import BudgetExceeded, ModelError, Stopped
 from recall_pipeline.memory.cutoff import find_cutoff
 from recall_pipeline.memory.inflation import ModelSignal
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.race.rounds import Race, RacePlace
+from recall_pipeline.race.rounds import Race
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.study.study import Study
 

@@ -6,11 +6,12 @@ It only decides whom to stop asking. The finalists are asked all their clean row
 import datetime as dt
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
+from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.memory.inflation import ModelSignal
 from recall_pipeline.ranking.comparison import paired_test
 from recall_pipeline.ranking.judge import why_unranked
@@ -24,28 +25,6 @@ LEADERS = 3
 FEWEST_DATES = 20
 # A challenger has no field to halve, and gets this many looks before its full set of dates.
 _CHALLENGER_ROUNDS = 3
-
-
-@dataclass(frozen=True)
-class RacePlace:
-    """What one model is asked: the rows whose date's key is at most `share`.
-
-    Only a leader is asked those up to `cutoff` too, and masked prompts, and has its prompts scored. An eliminated
-    model was `behind` the model `ahead` by so much of the measure, after `dates` of its `clean_dates`.
-    """
-
-    role: Literal["leader", "finalist", "eliminated"]
-    cutoff: dt.date
-    share: float
-    dates: int = 0
-    clean_dates: int = 0
-    round: int = 0
-    ahead: str | None = None
-    behind: float | None = None
-
-    def rows(self, timeline: Timeline, date_keys: np.ndarray) -> np.ndarray:
-        chosen = date_keys <= self.share
-        return chosen if self.role == "leader" else chosen & timeline.clean(self.cutoff)
 
 
 class Field(Protocol):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.asking.readability import coverage, parse_rate
 from recall_pipeline.backends.registry import provider_label
 from recall_pipeline.forward.live_record import LiveRecord
@@ -14,7 +15,6 @@ from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.brier import brier
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.mia.calibrator import discounted
-from recall_pipeline.race.rounds import RacePlace
 from recall_pipeline.ranking.judge import Judgement
 from recall_pipeline.ranking.measures import interval, is_above_any_honest_ic, scores
 from recall_pipeline.ranking.ranking_entry import Minimums, RankingEntry

@@ -3,11 +3,11 @@
 import datetime as dt
 from dataclasses import dataclass, field
 
+from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.backends.protocol import Abilities
 from recall_pipeline.forward.live_record import LedgerSummary, LiveRecord
 from recall_pipeline.memory.findings import EffectiveCutoff, Mask, Memory
 from recall_pipeline.mia.audit_result import Audit
-from recall_pipeline.race.rounds import RacePlace
 from recall_pipeline.ranking.board import Leaderboard, Scores
 from recall_pipeline.results.analysis_types import Analysis, Blend
 from recall_pipeline.stats.estimates import Interval
