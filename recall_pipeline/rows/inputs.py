@@ -107,7 +107,7 @@ def _combine(study: Study, row_file: RowFile | None, files: dict[Path, AnswerFil
     is_open = rows.pop("is_open").to_numpy()
     return Inputs(
         rows=rows[~is_open].reset_index(drop=True),
-        open_rows=rows[is_open].drop(columns=["target_direction", "return"]),
+        open_rows=rows[is_open].drop(columns=["target_direction", "return", "tradable_return"]),
         imported=imported_answers(study, rows, files, positions, ~is_open),
         imported_open=imported_answers(study, rows, files, positions, is_open),
         cutoffs=cutoffs,

@@ -16,7 +16,7 @@ from recall_pipeline.tables.table import HeaderScore, Table, quoted
 DIRECTIONS = {"up": 1, "down": -1, "flat": 0}
 YES_NO = {"yes": 1, "no": -1, "true": 1, "false": -1}
 DECIMAL_SETTING = 'decimal = "{}"'
-_NOT_THE_OUTCOME = 'If this column is not the outcome, set columns.return = "".'
+_NOT_THE_OUTCOME = 'If this column is not the outcome, set columns.{} = "".'
 _PER_WHOLE = {"fraction": 1, "percent": 100, "bps": 10_000}
 
 Names = Mapping[str, Sequence[str]]
@@ -59,6 +59,7 @@ class Outcomes(NamedTuple):
 
     directions: np.ndarray
     returns: np.ndarray
+    tradable_returns: np.ndarray
     is_open: np.ndarray
     yes_no: bool
 
@@ -84,25 +85,26 @@ def look_like_percentages(returns: Numbers) -> bool:
     return len(bare) > 0 and bool((bare < -1).mean() > 0.01 or (np.abs(bare) > 0.35).mean() > 0.5)
 
 
-def _returns(roles: Roles) -> Numbers:
+def _returns(roles: Roles, role: str) -> Numbers:
+    """Return the column `return` or `tradable_return` as fractions."""
     table = roles.table
-    cells = roles.cells("return")
+    cells = roles.cells(role)
     unit = roles.layout.return_unit
     [found] = read_numbers(table, [cells], roles.layout.decimal, DECIMAL_SETTING)
-    remedy = f" {_NOT_THE_OUTCOME}" if roles.has("target_direction") else ""
-    table.note_cells(found.bad, cells, f"the return {{}} is not a number. Write it like 0.012 or 1.2%.{remedy}")
+    remedy = f" {_NOT_THE_OUTCOME.format(role)}" if roles.has("target_direction") else ""
+    table.note_cells(found.bad, cells, f"the {role} {{}} is not a number. Write it like 0.012 or 1.2%.{remedy}")
     found.values[:] /= np.where(found.percent, 100, _PER_WHOLE[unit or "fraction"])
     if unit in (None, "percent") and look_like_percentages(found):
         row = int(np.nanargmax(np.where(found.percent, 0, np.abs(found.values))))
         example = f"{quoted(cells, row)} is {found.values[row]:+,.0%}"
         if unit == "percent":
-            doubt = f'the returns look like basis points: in percent, {example}. Set return_unit = "bps"'
+            doubt = f'the {role}s look like basis points: in percent, {example}. Set return_unit = "bps"'
             raise table.refuse(row, f"{doubt}, or write them with a % sign if percent is right.")
         if look_like_percentages(found._replace(values=found.values / 100)):
-            doubt = f'the returns look like basis points: as a fraction, {example}. Set return_unit = "bps"'
+            doubt = f'the {role}s look like basis points: as a fraction, {example}. Set return_unit = "bps"'
         else:
             doubt = (
-                f"the returns look like percentages: as a fraction, {example}. "
+                f"the {role}s look like percentages: as a fraction, {example}. "
                 'Set return_unit = "percent", or return_unit = "bps" for basis points'
             )
         raise table.refuse(row, f'{doubt}, or return_unit = "fraction" if that is right.{remedy}')
@@ -142,7 +144,8 @@ def _labels(roles: Roles, returns: np.ndarray) -> tuple[Numbers, bool]:
 def read_outcomes(roles: Roles) -> Outcomes:
     """Read each row's return and direction. With no label, the direction is the sign of the return."""
     table = roles.table
-    returns = _returns(roles)
+    returns = _returns(roles, "return")
+    tradable = _returns(roles, "tradable_return").values
     labels, yes_no = _labels(roles, returns.values)
     opposed = labels.values * returns.values < 0
     # A faulty line, such as a total, is better named by its own problem.
@@ -152,9 +155,10 @@ def read_outcomes(roles: Roles) -> Outcomes:
         raise table.refuse(
             row,
             f"the return {quoted(roles.cells('return'), row)} goes against the target_direction, as on "
-            f'{opposed.sum():,} of {len(table):,} rows. {_NOT_THE_OUTCOME} If it is, set columns.return = "{name}".',
+            f"{opposed.sum():,} of {len(table):,} rows. {_NOT_THE_OUTCOME.format('return')} "
+            f'If it is, set columns.return = "{name}".',
         )
     directions = np.where(np.isnan(labels.values), np.sign(returns.values), labels.values)
     unknown = np.isnan(directions)
     directions[unknown] = 0
-    return Outcomes(directions.astype(np.int8), returns.values, unknown & ~labels.bad & ~returns.bad, yes_no)
+    return Outcomes(directions.astype(np.int8), returns.values, tradable, unknown & ~labels.bad & ~returns.bad, yes_no)

@@ -64,7 +64,7 @@ def free_name(name: str, taken: Sequence[str]) -> str:
 
 
 def _require_no_outcome(roles: Roles, name: str) -> None:
-    outcomes = [*roles.names["return"], *roles.names["target_direction"]]
+    outcomes = [*roles.names["return"], *roles.names["tradable_return"], *roles.names["target_direction"]]
     if column_key(name) in map(column_key, outcomes):
         raise InputError(
             f"{roles.table.place}: {name!r} is the outcome, so a signal can't be controlled for it. "

@@ -30,10 +30,12 @@ _ROLES = (
     "masked_prompt",
     "target_direction",
     "return",
+    "tradable_return",
     "date",
     "outcome_date",
     "id",
     "subject",
+    "subject_id",
     "deadline",
 )
 _OTHER_NAMES = {"date": ["metadata.date", "metadata.published_at"], "subject": ["metadata.ticker"]}
@@ -90,7 +92,9 @@ def read_row_file(source: Path | pd.DataFrame, layout: Layout) -> RowFile:
             "earliest": np.where(np.isnat(days), first_possible, days),
             "horizon": np.int16(layout.horizon or 0),
             "subject": texts(roles.cells("subject")).to_pandas(),
+            "subject_id": texts(roles.cells("subject_id")).to_pandas(),
             "return": outcomes.returns,
+            "tradable_return": outcomes.tradable_returns,
             "masked_prompt": masked.to_pandas(),
             "yes_no": outcomes.yes_no,
         }
@@ -101,7 +105,8 @@ def read_row_file(source: Path | pd.DataFrame, layout: Layout) -> RowFile:
 def _unused(roles: Roles) -> list[str]:
     """Return the columns that have no role. Those that a prompt_template draws on are among them."""
     table = roles.table
-    names = (name for role_names in roles.names.values() for name in role_names)
+    # The records have no column of their own for the subject's id, so it is carried into them.
+    names = (name for role, role_names in roles.names.items() if role != "subject_id" for name in role_names)
     used = {table.find([name]) for name in (*names, "_cutoff_date")}
     return [name for name in table.header if name not in used]
 

@@ -9,6 +9,16 @@ from recall_pipeline.study.validators import Section, lowered, template_fields, 
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
+_OPTIONAL_ROLES = (
+    "return",
+    "tradable_return",
+    "masked_prompt",
+    "subject",
+    "subject_id",
+    "id",
+    "outcome_date",
+    "deadline",
+)
 # `return` is a keyword, so no class body can declare it.
 _RETURN: dict[str, Any] = {"return": (str | None, None)}
 _WithReturn: Any = create_model("_WithReturn", __base__=Section, **_RETURN)
@@ -17,9 +27,11 @@ _WithReturn: Any = create_model("_WithReturn", __base__=Section, **_RETURN)
 class Columns(_WithReturn):
     prompt: str | None = None
     target_direction: str | None = None
+    tradable_return: str | None = None
     date: str | None = None
     id: str | None = None
     subject: str | None = None
+    subject_id: str | None = None
     outcome_date: str | None = None
     text: str | None = None
     masked_prompt: str | None = None
@@ -37,7 +49,7 @@ class Columns(_WithReturn):
         For an optional role, an empty name as in `return = ""` means that the file has no such column.
         """
         mapped = getattr(self, role, None)
-        if mapped == "" and role in ("return", "masked_prompt", "subject", "id", "outcome_date", "deadline"):
+        if mapped == "" and role in _OPTIONAL_ROLES:
             return []
         return [mapped] if mapped else usual
 

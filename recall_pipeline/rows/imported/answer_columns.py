@@ -25,6 +25,7 @@ USUAL_NAMES = {
     "signal": ("signal", "score", "factor", "prediction", "pred", "forecast", "sentiment", "rating"),
     "probability": ("probability", "prob"),
     "return": ("return", "forwardreturn", "fwdreturn", "fwdret", "nextreturn", "nextret", *vendors.RETURNS),
+    "tradable_return": ("tradablereturn",),
     "target_direction": ("targetdirection",),
     "cutoff": ("cutoff",),
     "deadline": ("deadline",),

@@ -13,7 +13,7 @@ from recall_pipeline.rows.times import Times
 from recall_pipeline.tables.dates import END_OF_DAY
 from recall_pipeline.tables.numbering import first_rows, group_numbers
 
-_OUTCOME = ["target_direction", "return", "is_open"]
+_OUTCOME = ["target_direction", "return", "tradable_return", "is_open"]
 _ROW_COLUMNS = [*Times._fields, "horizon", "subject", *_OUTCOME, "yes_no"]
 # Two files may round one return differently.
 _ROUNDING = 1e-3
@@ -37,6 +37,8 @@ def _own_rows(lines: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
         resolved = np.flatnonzero(~lines["is_open"])[::-1]
         example[row[resolved]] = resolved
     rows = lines.iloc[example][[*_ROW_COLUMNS, "id", "line"]].reset_index(drop=True)
+    has_tradable = np.flatnonzero(lines["tradable_return"].notna())[::-1]
+    rows.loc[row[has_tradable], "tradable_return"] = lines["tradable_return"].to_numpy()[has_tradable]
     deadlines = rows["deadline"].to_numpy("M8[s]", copy=True)
     # Where lines disagree, the earliest holds, so that no model gains from a later one of its own.
     np.minimum.at(deadlines.view(np.int64), row, lines["deadline"].to_numpy("M8[s]").view(np.int64))
@@ -47,7 +49,8 @@ def _own_rows(lines: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
 def _require_same_outcomes(path: Path, lines: pd.DataFrame, rows: pd.DataFrame, row: np.ndarray) -> None:
     gaps = np.abs(lines["return"].to_numpy() - rows["return"].to_numpy()[row])
     opposed = lines["target_direction"].to_numpy() * rows["target_direction"].to_numpy()[row] < 0
-    differs = (gaps > _ROUNDING) | opposed
+    tradable_gaps = np.abs(lines["tradable_return"].to_numpy() - rows["tradable_return"].to_numpy()[row])
+    differs = (gaps > _ROUNDING) | (tradable_gaps > _ROUNDING) | opposed
     if differs.any():
         line = lines.iloc[int(differs.argmax())]
         raise InputError(
@@ -120,12 +123,15 @@ def _as_rows(own: pd.DataFrame, taken: pd.Series) -> pd.DataFrame:
     if not every.is_unique:
         repeat = every.groupby(every).cumcount().to_numpy()[len(taken) :]
         ids = ids.where(repeat == 0, ids + " #" + (repeat + 1).astype(str))
-    return own[_ROW_COLUMNS].assign(row_id=ids, prompt="", text="", masked_prompt="", earliest=own["date"])
+    return own[_ROW_COLUMNS].assign(
+        row_id=ids, prompt="", text="", masked_prompt="", subject_id="", earliest=own["date"]
+    )
 
 
 def _fill_in_outcomes(rows: pd.DataFrame, own: pd.DataFrame, places: np.ndarray) -> None:
     """Give the rows what only this file knows of their outcomes."""
     lacking = {"return": rows["return"].isna(), "target_direction": rows["is_open"], "is_open": rows["is_open"].copy()}
+    lacking["tradable_return"] = rows["tradable_return"].isna()
     for name, is_lacking in lacking.items():
         filled = is_lacking.to_numpy()[places]
         if filled.any():

@@ -129,6 +129,7 @@ def _lines(columns: AnswerColumns) -> pd.DataFrame:
     _free_column(roles, "signal")
     outcomes = read_outcomes(roles)
     _free_column(roles, "return")
+    _free_column(roles, "tradable_return")
     times = read_times(roles, outcomes.is_open)
     if columns.trading_days and not roles.has("outcome_date"):
         times = with_holding_period(times, columns.trading_days)
@@ -147,6 +148,7 @@ def _lines(columns: AnswerColumns) -> pd.DataFrame:
         "signal": signal,
         "probability": probabilities,
         "return": outcomes.returns,
+        "tradable_return": outcomes.tradable_returns,
         "target_direction": outcomes.directions,
         "is_open": outcomes.is_open,
         "yes_no": np.full(len(table), outcomes.yes_no),
