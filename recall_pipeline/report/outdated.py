@@ -25,7 +25,8 @@ def _last_ranking(earlier: Result, unfinished: set[str]) -> LastRanking | None:
         return earlier.last_ranking
     ranked = [model.model for model in earlier.ranked]
     if unfinished.intersection(ranked):
-        return LastRanking(earlier.verdict, ranked, tables.leaderboard(earlier)[0].lines)
+        full, narrow = tables.leaderboard(earlier)[0], tables.narrow_leaderboard(earlier)[0]
+        return LastRanking(earlier.verdict, ranked, full.lines, narrow.lines)
     return None
 
 

@@ -60,17 +60,9 @@ def checks(result: Result) -> dict[str, Check]:
     return {MEMORY_CHECK: _memory_check(result), STATUS_CHECK: Check(not result.unfinished, status(result))}
 
 
-def _narrow(lines: list[list[str]]) -> dict[str, Any]:
-    """A leaderboard in the two columns that a laptop's screen has room for."""
+def _as_metadata(lines: list[list[str]]) -> dict[str, Any]:
     header, *body = lines
-    measure = next((name for name in header if name.endswith("(95%)")), header[2])
-    records = [dict(zip(header, line, strict=True)) for line in body]
-    return {
-        "table": [
-            {f"Model: {measure}": f"{each['Rank']}. {each['Model']}: {each[measure]}", "Memory": each["Memory"]}
-            for each in records
-        ]
-    }
+    return {"table": [dict(zip(header, line, strict=True)) for line in body]}
 
 
 def _verdicts(result: Result) -> dict[str, Any]:
@@ -82,7 +74,8 @@ def last_known(result: Result) -> dict[str, Any]:
     shown = {"status": status(result), **_verdicts(result)}
     if result.last_ranking:
         shown["last verdict"] = f"Outdated: {result.last_ranking.verdict}"
-        shown["last ranking"] = _narrow(result.last_ranking.lines)
+    if result.last_ranking and result.last_ranking.narrow_lines:
+        shown["last ranking"] = _as_metadata(result.last_ranking.narrow_lines)
     return shown
 
 
@@ -94,8 +87,8 @@ def entries(result: Result) -> dict[str, Any]:
         shown = last_known(result) | {"verdict": result.verdict}
     else:
         shown = last_known(result)
-    for table in tables.leaderboard(result):
-        shown["leaderboard"] = _narrow(table.lines)
+    for table in tables.narrow_leaderboard(result):
+        shown["leaderboard"] = _as_metadata(table.lines)
     shown["what to do"] = " ".join(outdated.steps(result)) or "nothing"
     if result.unfinished:
         shown["no result"] = " ".join(

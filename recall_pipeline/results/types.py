@@ -66,6 +66,7 @@ class LastRanking:
     verdict: str
     models: list[str]
     lines: list[list[str]]
+    narrow_lines: list[list[str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,22 @@ def leaderboard(result: Result, most: int | None = None) -> list[Table]:
     return table_of("Leaderboard, on clean rows", lines, f"{window(result)} {note}")
 
 
+def narrow_leaderboard(result: Result) -> list[Table]:
+    """Return the leaderboard in the two columns that the Dagster UI has room for."""
+    board = result.leaderboard
+    if not board:
+        return []
+    heading = f"Model: {NAMES[board.measure].heading} (95%)"
+    lines = [
+        {
+            heading: f"{model.rank}. {label(model)}: {figure_range(board.measure, place.score)}",
+            "Memory": model.memory.verdict if model.memory else "",
+        }
+        for model, place in zip(result.ranked, board.places, strict=True)
+    ]
+    return table_of("Leaderboard, on clean rows", lines)
+
+
 def others(result: Result, most: int | None = None) -> list[Table]:
     lines = [
         {
