@@ -8,10 +8,10 @@ from recall_pipeline.stats.estimates import Interval
 _FROM_PAST_RETURNS = ["reversal", "momentum"]
 
 
-def return_range(interval: Interval | None, places: int = 1) -> str:
+def return_range(interval: Interval | None, decimals: int = 1) -> str:
     if interval is None:
         return NONE
-    return f"{interval.value:z.{places}%} ({100 * interval.lo:z.{places}f} to {100 * interval.hi:z.{places}f})"
+    return f"{interval.value:z.{decimals}%} ({100 * interval.lo:z.{decimals}f} to {100 * interval.hi:z.{decimals}f})"
 
 
 def _bps(value: float) -> str:

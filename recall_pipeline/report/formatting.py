@@ -26,20 +26,20 @@ def points_range(interval: Interval) -> str:
     return f"{100 * interval.value:+z.1f} ({100 * interval.lo:+z.1f} to {100 * interval.hi:+z.1f})"
 
 
-def plain(value: float | None, places: int = 2) -> str:
-    return NONE if value is None else f"{value:z.{places}f}"
+def plain(value: float | None, decimals: int = 2) -> str:
+    return NONE if value is None else f"{value:z.{decimals}f}"
 
 
-def middle(interval: Interval | None, places: int = 2) -> str:
-    return plain(interval.value if interval else None, places)
+def middle(interval: Interval | None, decimals: int = 2) -> str:
+    return plain(interval.value if interval else None, decimals)
 
 
-def plain_range(interval: Interval | None, places: int = 2) -> str:
+def plain_range(interval: Interval | None, decimals: int = 2) -> str:
     if interval is None:
         return NONE
     if interval.hi >= MAX_SHARPE:
-        return f"{plain(interval.value, places)} (too few dates)"
-    return f"{plain(interval.value, places)} ({plain(interval.lo, places)} to {plain(interval.hi, places)})"
+        return f"{plain(interval.value, decimals)} (too few dates)"
+    return f"{plain(interval.value, decimals)} ({plain(interval.lo, decimals)} to {plain(interval.hi, decimals)})"
 
 
 def dollars(amount: float | None) -> str:

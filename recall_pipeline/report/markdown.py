@@ -28,7 +28,7 @@ def bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {escape(item)}" for item in items)
 
 
-def _sections(found: Iterable[tables.Table]) -> list[str]:
+def _sections(found: Iterable[tables.TextTable]) -> list[str]:
     return [part for each in found for part in (f"## {each.title}", table(each.lines), escape(each.note)) if part]
 
 

@@ -12,7 +12,7 @@ class Name(NamedTuple):
     heading: str
     plain: str
     one: str
-    places: int = 3
+    decimals: int = 3
 
 
 NAMES = {
@@ -25,11 +25,11 @@ NAMES = {
 
 
 def figure(measure: str, value: float) -> str:
-    return percent(value) if measure == "accuracy" else plain(value, NAMES[measure].places)
+    return percent(value) if measure == "accuracy" else plain(value, NAMES[measure].decimals)
 
 
 def figure_range(measure: str, interval: Interval) -> str:
-    return percent_range(interval) if measure == "accuracy" else plain_range(interval, NAMES[measure].places)
+    return percent_range(interval) if measure == "accuracy" else plain_range(interval, NAMES[measure].decimals)
 
 
 def word(direction: int, result: Result) -> str:

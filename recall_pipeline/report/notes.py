@@ -160,7 +160,7 @@ def calibrator(model: ModelResult) -> str:
     return f"Its calibrator is {standing}. {found.audit.reason}"
 
 
-def audit_facts(model: ModelResult) -> list[list[str]]:
+def calibrator_facts(model: ModelResult) -> list[list[str]]:
     found = model.assessment
     assert found and found.audit
     audit, able = found.audit, found.abilities

@@ -64,8 +64,8 @@ def steps(result: Result) -> list[str]:
     return [*next_steps(result), *advice]
 
 
-def last_ranking(result: Result) -> list[tables.Table]:
+def last_ranking(result: Result) -> list[tables.TextTable]:
     if not result.last_ranking:
         return []
     note = f"Its verdict was: {result.last_ranking.verdict}"
-    return [tables.Table("The last ranking (outdated)", result.last_ranking.lines, note)]
+    return [tables.TextTable("The last ranking (outdated)", result.last_ranking.lines, note)]

@@ -23,7 +23,7 @@ def _by_how_much(model: ModelResult) -> str:
     """Such as "Sharpe 8.4 in the backtest, 0.5 on clean rows."."""
     if not model.all_rows:
         return ""
-    name, key, places = ("Sharpe", "sharpe", 2) if model.all_rows.sharpe else ("IC", "ic", 3)
+    name, key, decimals = ("Sharpe", "sharpe", 2) if model.all_rows.sharpe else ("IC", "ic", 3)
     holds = model.memory and model.memory.mask and model.memory.mask.status == "holds"
     beside = {
         "in the backtest": model.all_rows,
@@ -31,7 +31,7 @@ def _by_how_much(model: ModelResult) -> str:
         "masked": model.masked if holds else None,
     }
     quoted = {where: getattr(each, key) for where, each in beside.items() if each and each.rows >= ROWS_WORTH_QUOTING}
-    parts = [f"{middle(interval, places)} {where}" for where, interval in quoted.items() if interval]
+    parts = [f"{middle(interval, decimals)} {where}" for where, interval in quoted.items() if interval]
     book = model.all_rows.portfolio
     if parts and book and book.buy_and_hold:
         parts.append(f"{middle(book.buy_and_hold.sharpe)} for buy-and-hold")

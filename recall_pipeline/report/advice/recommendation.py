@@ -208,7 +208,7 @@ def _challenge(challenge: Challenge, measure: str) -> str:
     opening = f"Newcomer {challenge.newcomer} against {challenge.leader}"
     if challenge.gap is None:
         return f"{opening}: undecided, as they share too few clean rows."
-    gap = f"a lead of {plain_range(challenge.gap, NAMES[measure].places)} in {NAMES[measure].plain}"
+    gap = f"a lead of {plain_range(challenge.gap, NAMES[measure].decimals)} in {NAMES[measure].plain}"
     sentence = f"{opening}, on the {count(challenge.dates, 'date')} that both have: {challenge.standing}, with {gap}."
     if challenge.more_dates:
         sentence += f" About {count(_about(challenge.more_dates), 'more date')} would decide, if that gap is real."

@@ -5,7 +5,7 @@ from recall_pipeline.report.advice import analysis_notes
 from recall_pipeline.report.analysis_formatting import basis_points, return_range, taken_out
 from recall_pipeline.report.formatting import NONE, count, listed, percent, percent_range, plain_range
 from recall_pipeline.report.measure_names import word
-from recall_pipeline.report.tables.tables import Table, table_of
+from recall_pipeline.report.tables.tables import TextTable, table_of
 from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
@@ -35,7 +35,7 @@ def _buy_and_hold_cells(model: ModelResult) -> dict[str, str]:
     }
 
 
-def costs(result: Result) -> list[Table]:
+def costs(result: Result) -> list[TextTable]:
     lines = [
         {"Model": model.model, **_cost_cells(analysis.costs, result), **_buy_and_hold_cells(model)}
         for model, analysis in _analysed(result)
@@ -51,7 +51,7 @@ def costs(result: Result) -> list[Table]:
     return table_of("Does it survive costs?", lines, note)
 
 
-def residuals(result: Result) -> list[Table]:
+def residuals(result: Result) -> list[TextTable]:
     lines, names = [], ""
     for model, analysis in _analysed(result):
         if analysis.residual and taken_out(analysis.residual):
@@ -68,7 +68,7 @@ def residuals(result: Result) -> list[Table]:
     return table_of("What does it add?", lines, note)
 
 
-def probabilities(result: Result) -> list[Table]:
+def probabilities(result: Result) -> list[TextTable]:
     lines = [
         {
             "Model": model.model,
@@ -88,7 +88,7 @@ def probabilities(result: Result) -> list[Table]:
     return table_of("Can its probabilities be trusted?", lines, note)
 
 
-def blend(result: Result) -> list[Table]:
+def blend(result: Result) -> list[TextTable]:
     if result.blend is None or result.blend.record is None:
         return []
     record, members = result.blend.record, [member.model for member in result.blend.members]
@@ -115,7 +115,7 @@ def blend(result: Result) -> list[Table]:
     return table_of("Would they do better together?", lines, f"{note}Today's blend holds {listed(members)}, equally.")
 
 
-def _years(analysis: Analysis) -> list[Table]:
+def _years(analysis: Analysis) -> list[TextTable]:
     years = analysis.steadiness.years
     lines = [
         {"Year": str(year.first.year), "IC (95%)": plain_range(year.ic, 3), "Bets": f"{year.bets:,}"} for year in years
@@ -123,7 +123,7 @@ def _years(analysis: Analysis) -> list[Table]:
     return table_of("IC by year", lines, "On clean rows.") if len(years) > 1 else []
 
 
-def _quantiles(analysis: Analysis, result: Result) -> list[Table]:
+def _quantiles(analysis: Analysis, result: Result) -> list[TextTable]:
     if not result.has_returns:
         heading = f'Share "{word(1, result)}" (95%)'
     else:
@@ -144,7 +144,7 @@ def _quantiles(analysis: Analysis, result: Result) -> list[Table]:
     return table_of("Outcomes by quintile of the signal", lines, note)
 
 
-def _legs(analysis: Analysis) -> list[Table]:
+def _legs(analysis: Analysis) -> list[TextTable]:
     if analysis.legs is None:
         return []
     legs = {"Long": analysis.legs.long, "Short": analysis.legs.short}
@@ -153,7 +153,7 @@ def _legs(analysis: Analysis) -> list[Table]:
     return table_of("The long and the short leg", lines, note or "Before costs, and with the market's drift in them.")
 
 
-def _groups(analysis: Analysis) -> list[Table]:
+def _groups(analysis: Analysis) -> list[TextTable]:
     lines = [
         {
             "Group": group.name or "(none)",
@@ -167,7 +167,7 @@ def _groups(analysis: Analysis) -> list[Table]:
     return table_of("By group", lines, note if analysis.across_subjects and analysis.costs else "")
 
 
-def _concentration(analysis: Analysis) -> list[Table]:
+def _concentration(analysis: Analysis) -> list[TextTable]:
     found = analysis.concentration
     if found is None:
         return []
@@ -191,7 +191,7 @@ def _concentration(analysis: Analysis) -> list[Table]:
     return table_of("Do a few subjects make it all?", lines, note)
 
 
-def _resemblances(analysis: Analysis) -> list[Table]:
+def _resemblances(analysis: Analysis) -> list[TextTable]:
     lines = [
         {"Compared with": found.name, "Correlation (95%)": plain_range(found.correlation)}
         for found in analysis.resemblances
@@ -202,7 +202,7 @@ def _resemblances(analysis: Analysis) -> list[Table]:
     return table_of("What its signal resembles", lines, note)
 
 
-def _unranked(model: ModelResult, analysis: Analysis, result: Result) -> list[Table]:
+def _unranked(model: ModelResult, analysis: Analysis, result: Result) -> list[TextTable]:
     """What the study's tables give for a ranked model."""
     if model.rank:
         return []
@@ -215,7 +215,7 @@ def _unranked(model: ModelResult, analysis: Analysis, result: Result) -> list[Ta
     return table_of("On its clean rows", lines)
 
 
-def model_tables(model: ModelResult, result: Result) -> list[Table]:
+def model_tables(model: ModelResult, result: Result) -> list[TextTable]:
     """The tables for one model's own section."""
     analysis = model.analysis
     if analysis is None:

@@ -2,7 +2,7 @@
 
 from recall_pipeline.forward.live_record import LiveRecord
 from recall_pipeline.report.formatting import NONE, ROWS_WORTH_QUOTING, TOO_FEW, count, listed, middle, plain_range
-from recall_pipeline.report.tables.tables import Table, label, table_of
+from recall_pipeline.report.tables.tables import TextTable, label, table_of
 from recall_pipeline.results.types import ModelResult, Result
 
 _NOTE = (
@@ -51,11 +51,11 @@ def _counts(model: ModelResult, live: LiveRecord) -> dict[str, str]:
     return {"Model": model.model, **{name: f"{number:,}" for name, number in numbers.items()}}
 
 
-def record_table(result: Result) -> list[Table]:
+def record_table(result: Result) -> list[TextTable]:
     return table_of("The live record", [_line(model, live) for model, live in _records(result) if live.rows], _NOTE)
 
 
-def counts_table(result: Result) -> list[Table]:
+def counts_table(result: Result) -> list[TextTable]:
     return table_of("What became of each recorded answer", [_counts(*each) for each in _records(result)], _COUNTS_NOTE)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from recall_pipeline.report.formatting import NONE, plain_range
 from recall_pipeline.report.tables import analysis_tables
-from recall_pipeline.report.tables.tables import Table, table_of
+from recall_pipeline.report.tables.tables import TextTable, table_of
 from recall_pipeline.results import analysis_charts
 from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.results.chart import Chart, on_one_scale
@@ -19,7 +19,7 @@ class Question(NamedTuple):
 
     anchor: str
     title: str
-    tables: list[Table]
+    tables: list[TextTable]
     charts: list[dict[str, Chart]]
 
 
@@ -41,7 +41,7 @@ def _steadiness_cells(analysis: Analysis) -> dict[str, str]:
     return cells | {"One holding period late": plain_range(late, 3)}
 
 
-def _steadiness(result: Result) -> list[Table]:
+def _steadiness(result: Result) -> list[TextTable]:
     lines = []
     for model in result.ranked:
         cells = _steadiness_cells(model.analysis) if model.analysis else {}

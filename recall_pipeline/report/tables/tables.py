@@ -23,16 +23,16 @@ from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.study.models import LIVE_ONLY
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     title: str
     lines: list[list[str]]
     note: str = ""
 
 
-def table_of(title: str, lines: Sequence[dict[str, str]], note: str = "") -> list[Table]:
+def table_of(title: str, lines: Sequence[dict[str, str]], note: str = "") -> list[TextTable]:
     """Without the columns that hold nothing, and not at all if it has no line."""
     names = [name for name in (lines[0] if lines else ()) if any(line[name] not in ("", NONE) for line in lines)]
-    return [Table(title, [names, *([line[name] for name in names] for line in lines)], note)] if lines else []
+    return [TextTable(title, [names, *([line[name] for name in names] for line in lines)], note)] if lines else []
 
 
 def label(model: ModelResult) -> str:
@@ -80,9 +80,9 @@ def window(result: Result) -> str:
         text = f"The ranking uses {board.rows:,} of the {result.rows:,} rows, on {dates} after {board.after}. "
     else:
         text = "Each model is judged on its own clean rows, and each pair is compared on the rows that both have. "
-    places = [model.assessment.race for model in result.ranked if model.assessment and model.assessment.race]
-    if places and places[0].share < 1:
-        text += f"To fit the budget, the race used only about {places[0].share:.0%} of the dates. "
+    raced = [model.assessment.race for model in result.ranked if model.assessment and model.assessment.race]
+    if raced and raced[0].share < 1:
+        text += f"To fit the budget, the race used only about {raced[0].share:.0%} of the dates. "
     if result.undated_rows:
         text += f"{count(result.undated_rows, 'undated row')} count as a date each. "
     most = count(max(place.rows for place in board.places), "row")
@@ -101,7 +101,7 @@ def _buy_and_hold(scores: Scores) -> str:
     return middle(held.sharpe if held else None)
 
 
-def leaderboard(result: Result, most: int | None = None) -> list[Table]:
+def leaderboard(result: Result, most: int | None = None) -> list[TextTable]:
     board = result.leaderboard
     if not board:
         return []
@@ -141,7 +141,7 @@ def leaderboard(result: Result, most: int | None = None) -> list[Table]:
     return table_of("Leaderboard, on clean rows", lines, f"{window(result)} {note}")
 
 
-def narrow_leaderboard(result: Result) -> list[Table]:
+def narrow_leaderboard(result: Result) -> list[TextTable]:
     """Return the leaderboard in the two columns that the Dagster UI has room for."""
     board = result.leaderboard
     if not board:
@@ -157,7 +157,7 @@ def narrow_leaderboard(result: Result) -> list[Table]:
     return table_of("Leaderboard, on clean rows", lines)
 
 
-def others(result: Result, most: int | None = None) -> list[Table]:
+def others(result: Result, most: int | None = None) -> list[TextTable]:
     lines = [
         {
             "Model": label(model),
@@ -171,7 +171,7 @@ def others(result: Result, most: int | None = None) -> list[Table]:
     return table_of("The other models" if result.ranked else "Why no model is ranked", lines)
 
 
-def provisional(result: Result) -> list[Table]:
+def provisional(result: Result) -> list[TextTable]:
     board = result.provisional
     if not board:
         return []
@@ -216,7 +216,7 @@ def _traded(name: str, rows: str, scores: Scores, is_quoted: bool) -> dict[str, 
     return {"Model": name, "Rows": f"{rows} ({scores.rows:,}{traded})", **figures}
 
 
-def backtests(result: Result) -> list[Table]:
+def backtests(result: Result) -> list[TextTable]:
     lines = []
     for model in naive_order(result):
         unchecked = model.memory and model.memory.mask and model.memory.mask.status == "unchecked"
@@ -253,11 +253,11 @@ def backtests(result: Result) -> list[Table]:
     return table_of("The backtest, and what is left of it", lines, note)
 
 
-def _fall(drop: Drop | None, places: int) -> str:
+def _fall(drop: Drop | None, decimals: int) -> str:
     if drop is None:
         return NONE
-    control = f", control {plain(drop.control_fall, places)}" if abs(drop.control_fall) > 1e-9 else ""
-    return f"{plain(drop.exposed, places)} → {plain(drop.clean, places)}{control}"
+    control = f", control {plain(drop.control_fall, decimals)}" if abs(drop.control_fall) > 1e-9 else ""
+    return f"{plain(drop.exposed, decimals)} → {plain(drop.clean, decimals)}{control}"
 
 
 def _inflation(model: ModelResult) -> Inflation | None:
@@ -286,7 +286,7 @@ def _cutoff(model: ModelResult, memory: Memory) -> str:
     return str(memory.cutoff) if memory.cutoff == model.cutoff else f"{memory.cutoff} (moved)"
 
 
-def memory(result: Result) -> list[Table]:
+def memory(result: Result) -> list[TextTable]:
     lines = []
     for model in naive_order(result):
         assert model.memory
@@ -327,7 +327,7 @@ def inflation_facts(model: ModelResult) -> list[list[str]]:
     return [*facts, ["Inflation in accuracy, in points", points_range(found.points)], ["Control", control]]
 
 
-def costs(result: Result) -> list[Table]:
+def costs(result: Result) -> list[TextTable]:
     hosted = [model for model in result.scored if kind_with_label(model.provider).is_billed]
     lines = [
         {
