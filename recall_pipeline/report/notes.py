@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from recall_pipeline.memory.findings import Memory, RecallRate
 from recall_pipeline.report.formatting import (
+    NAMES,
     NONE,
     ROWS_WORTH_QUOTING,
     TOO_FEW,
@@ -12,8 +13,8 @@ from recall_pipeline.report.formatting import (
     percent,
     percent_range,
     plain_range,
+    word,
 )
-from recall_pipeline.report.measure_names import NAMES, word
 from recall_pipeline.report.tables.tables import has_enough_clean_rows, has_enough_recall, inflation_facts, naive_order
 from recall_pipeline.report.warnings import WARNINGS
 from recall_pipeline.results.types import Assessment, ModelResult, Result

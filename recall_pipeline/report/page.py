@@ -2,7 +2,7 @@
 
 import re
 
-from recall_pipeline.report import about, measure_names, notes, outdated
+from recall_pipeline.report import about, formatting, notes, outdated
 from recall_pipeline.report.advice import analysis_notes
 from recall_pipeline.report.charts import charts
 from recall_pipeline.report.tables import analysis_tables, live_tables, tables
@@ -39,7 +39,7 @@ def render_page(result: Result, exhibits: Exhibits) -> str:
         "outdated": outdated,
         "tables": tables,
         "unbreakable_parts": _BREAKS.split,
-        "word": measure_names.word,
+        "word": formatting.word,
     }
     return render("page.html.jinja", result=result, exhibits=exhibits, **helpers)
 

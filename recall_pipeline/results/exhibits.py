@@ -1,24 +1,22 @@
 """The numbers behind the report's charts and quoted rows."""
 
 import datetime as dt
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.figures import FEWEST_BETS
 from recall_pipeline.mia.audit_result import Audit
 from recall_pipeline.ranking.ranking_entry import RankingEntry
-from recall_pipeline.results.chart import GREY, Chart, Line, on_one_scale
-from recall_pipeline.results.live_charts import live_ic_chart
+from recall_pipeline.results.chart import GREY, Chart, Line
+from recall_pipeline.results.curves import equity_chart, is_drawn, live_equity_chart, live_ic_charts
 from recall_pipeline.results.types import Assessment, Result
-from recall_pipeline.stats.timeline import ALWAYS
 from recall_pipeline.study.study import Study
 
 ROWS_SHOWN, CHARACTERS_SHOWN, SUBJECTS_SHOWN = 5, 1500, 12
-_MOST_POINTS, _MOST_PERIODS = 400, 8
+_MOST_PERIODS = 8
 
 
 @dataclass(frozen=True)
@@ -61,75 +59,6 @@ class Exhibits:
     live_ics: dict[str, Chart] = field(default_factory=dict)
 
 
-def _curve(backtest: Backtest, label: str, colour: int, dashed: bool = False) -> list[Line]:
-    panel, moments = backtest.panel, backtest.panel.timeline.by_moment
-    if panel.has_returns:
-        track = backtest.track(ALWAYS)
-        steps, values = track.returns, track.equity
-    else:
-        steps = panel.timeline.moment_means(np.sign(backtest.signal) * panel.directions)
-        values = np.nan_to_num(steps).cumsum()
-    shown = np.flatnonzero(~np.isnan(steps) & moments.dated)
-    if len(shown) < 2:
-        return []
-    shown = shown[np.unique(np.linspace(0, len(shown) - 1, _MOST_POINTS).astype(int))]
-    days = moments.dates[shown].view(int).tolist()
-    return [Line(label, days, values[shown].clip(-1e30, 1e30).tolist(), colour, dashed)]
-
-
-def _is_drawn(cutoff: dt.date, days: np.ndarray) -> bool:
-    return bool(days.min() <= np.datetime64(cutoff) <= days.max())
-
-
-def _curves_chart(backtest: Backtest, lines: list[Line], caption: str) -> Chart:
-    """A chart of lines from `_curve`, for the rows and the costs of this backtest."""
-    if not backtest.panel.has_returns:
-        caption += " Each date adds its share of right answers, less its share of wrong ones."
-        return Chart("Right answers less wrong ones, over time", caption, "date", "number", lines, level=0)
-    costs = f", after costs of {backtest.cost_bps:g} bps" if backtest.cost_bps else ""
-    return Chart(f"Growth of 1, trading each signal{costs}", caption, "date", "growth", lines, level=1)
-
-
-def equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
-    lines: list[Line] = []
-    cutoffs: list[tuple[int, dt.date]] = []
-    for colour, model in enumerate(models):
-        own = _curve(model.backtest, model.id, colour)
-        if model.masked and model.mask and not model.mask.leaks:
-            own += _curve(model.masked, model.id, colour, dashed=True)
-        lines += own
-        if own and not model.live_only:
-            cutoffs.append((colour, model.cutoff.cutoff))
-    if not lines:
-        return None
-    backtest = models[0].backtest
-    if any(_is_drawn(cutoff, backtest.panel.timeline.days) for _, cutoff in cutoffs):
-        caption = "Each upright line is a cutoff. Memory shows as a climb that stops there."
-    else:
-        caption = "No model's cutoff lies within these dates."
-    if any(model.live_only for model in models):
-        caption += " A model that is judged on live rows alone has no cutoff, and is drawn on all that it answered."
-    if any(line.dashed for line in lines):
-        caption += " Dashed curves are the same models on masked prompts."
-    return replace(_curves_chart(backtest, lines, caption), cutoffs=cutoffs)
-
-
-def _live_equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
-    lines: list[Line] = []
-    for model in models:
-        if model.live is not None and model.live.sum() >= FEWEST_BETS:
-            lines += _curve(model.backtest.restricted_to(model.live), model.id, colour=len(lines))
-    if not lines:
-        return None
-    chart = _curves_chart(models[0].backtest, lines, "Each curve starts at the model's first live row.")
-    return replace(chart, title=f"{chart.title}, on live rows alone")
-
-
-def _live_ic_charts(result: Result, entries: Mapping[str, RankingEntry]) -> dict[str, Chart]:
-    found = {line.model: live_ic_chart(entries[line.model], line.live) for line in result.scored if line.live}
-    return on_one_scale({model: replace(chart, title="Live IC") for model, chart in found.items() if chart})
-
-
 def _hit_rates(label: str, colour: int, days: np.ndarray, hits: np.ndarray, cutoff: dt.date) -> list[Line]:
     """The hit rate in periods of about equally many rows, none of which spans the cutoff or splits a date."""
     xs, ys = [], []
@@ -160,7 +89,7 @@ def _hit_rate_chart(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date, 
     calls = "answers of yes or no" if rows["yes_no"].any() else "calls of up or down"
     caption = f"Among its {calls}."
     days = days[~np.isnat(days)]
-    cutoffs = [(GREY, cutoff)] if _is_drawn(cutoff, days) and not is_live_only else []
+    cutoffs = [(GREY, cutoff)] if is_drawn(cutoff, days) and not is_live_only else []
     if cutoffs:
         caption += " Memory shows as a fall at the cutoff, which is the upright line."
     if cutoffs and 0 < np.count_nonzero(days > np.datetime64(cutoff)) < FEWEST_BETS:
@@ -241,6 +170,6 @@ def gather_exhibits(
         equity=equity_chart(models),
         details=details,
         about=_about(study, rows),
-        live_equity=_live_equity_chart(models),
-        live_ics=_live_ic_charts(result, entries),
+        live_equity=live_equity_chart(models),
+        live_ics=live_ic_charts(result, entries),
     )

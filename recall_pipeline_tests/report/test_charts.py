@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recall_pipeline.report.charts import charts, drawing, palette
+from recall_pipeline.report.charts import charts, drawing, style
 from recall_pipeline.results.chart import Chart, Line
 
 DAYS = [18262.0, 18628.0, 18993.0, 19358.0]  # The first days of 2020 to 2023.
@@ -32,9 +32,9 @@ def texts(chart, size=charts.PHONE):
     return [each.text for each in ElementTree.fromstring(charts.svg(chart, size)).iterfind(".//{*}text")]
 
 
-def paths(picture, style):
+def paths(picture, wanted):
     """The corners of each path whose style holds this."""
-    found = [path.get("d") for path in picture.iterfind(".//{*}path") if style in path.get("style", "")]
+    found = [path.get("d") for path in picture.iterfind(".//{*}path") if wanted in path.get("style", "")]
     return [np.array(re.findall(r"-?[\d.]+", each), float).reshape(-1, 2) for each in found]
 
 
@@ -46,7 +46,7 @@ def paths(picture, style):
 def test_any_curve_is_a_well_formed_picture_within_its_frame(points, scale, label):
     xs, ys = map(list, zip(*sorted(points), strict=True))
     picture = ElementTree.fromstring(charts.svg(Chart("t", "", "date", scale, [Line(label, xs, ys)])))
-    curve = paths(picture, f"stroke: {palette.SERIES[0].light}")[0]
+    curve = paths(picture, f"stroke: {style.SERIES[0].light}")[0]
     assert np.ptp(curve[:, 0]) > 200
     assert ((curve >= 0) & (curve <= [int(picture.get("width")), int(picture.get("height"))])).all()
 
@@ -63,12 +63,12 @@ def test_each_axis_has_at_least_two_labels(size, days, top):
 
 def test_a_bar_and_its_interval_end_at_their_labels():
     picture = ElementTree.fromstring(charts.svg(BARS, charts.PHONE))
-    grid = [line[0, 1] for line in paths(picture, palette.GRID.light)]
+    grid = [line[0, 1] for line in paths(picture, style.GRID.light)]
     levels = [float(label[:-1]) / 100 for label in texts(BARS) if label.endswith("%")]
     value_at = np.poly1d(np.polyfit(grid, levels, 1))
-    bars = [value_at(bar[1, 1]) for bar in paths(picture, f"fill: {palette.SERIES[0].light}")]
+    bars = [value_at(bar[1, 1]) for bar in paths(picture, f"fill: {style.SERIES[0].light}")]
     assert bars == pytest.approx([-0.02, 0.04], abs=2e-4)
-    assert value_at(paths(picture, palette.INK.light)[0][:, 1]) == pytest.approx([-0.03, -0.01, 0.01, 0.07], abs=2e-4)
+    assert value_at(paths(picture, style.INK.light)[0][:, 1]) == pytest.approx([-0.03, -0.01, 0.01, 0.07], abs=2e-4)
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,7 +1,6 @@
 """What a model's analysis comes to, in plain sentences. A function with nothing to say returns an empty string."""
 
-from recall_pipeline.report.analysis_formatting import likeness
-from recall_pipeline.report.formatting import listed, middle, plain_range
+from recall_pipeline.report.formatting import likeness, listed, middle, plain_range
 from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.results.types import ModelResult
 

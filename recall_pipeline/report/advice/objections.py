@@ -6,8 +6,7 @@ from recall_pipeline.analysis.costs import Costs
 from recall_pipeline.analysis.reliability import Reliability
 from recall_pipeline.report.advice import analysis_notes
 from recall_pipeline.report.advice.live_advice import below_backtest, has_lost_its_edge
-from recall_pipeline.report.analysis_formatting import basis_points, taken_out
-from recall_pipeline.report.formatting import listed, middle, percent, plain_range
+from recall_pipeline.report.formatting import basis_points, listed, middle, percent, plain_range, taken_out
 from recall_pipeline.results.analysis_types import Analysis, Residual
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.estimates import ALPHA

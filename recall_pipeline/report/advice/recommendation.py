@@ -8,8 +8,7 @@ from recall_pipeline.ranking.measures import is_above_any_honest_ic
 from recall_pipeline.report.advice.live_advice import live_steps
 from recall_pipeline.report.advice.memory_advice import doubts, memory_found
 from recall_pipeline.report.advice.objections import Objection, caveats, objections, on_the_blend
-from recall_pipeline.report.formatting import count, listed, plain_range
-from recall_pipeline.report.measure_names import NAMES, figure, no_edge
+from recall_pipeline.report.formatting import NAMES, count, figure, listed, no_edge, plain_range
 from recall_pipeline.results.types import UNFINISHED, ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
 

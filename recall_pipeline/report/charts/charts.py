@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import msgspec
 
-from recall_pipeline.report.charts import palette
-from recall_pipeline.report.charts.labels import LINE_HEIGHT, wrapped
+from recall_pipeline.report.charts import style
+from recall_pipeline.report.charts.style import LINE_HEIGHT, wrapped
 from recall_pipeline.report.templates import render
 from recall_pipeline.results.chart import GREY, Chart, small_multiples
 from recall_pipeline.store import to_json
@@ -81,7 +81,7 @@ def drawn(chart: Chart, size: Size = PHONE) -> Drawing:
 
 @cache
 def css() -> str:
-    return render("chart.css.jinja", paper=palette.PAPER, colours=[palette.INK, palette.GRID, *palette.SERIES])
+    return render("chart.css.jinja", paper=style.PAPER, colours=[style.INK, style.GRID, *style.SERIES])
 
 
 def panels(chart: Chart) -> list[Chart]:
@@ -96,7 +96,7 @@ def _picture(title: str, drawings: list[tuple[int, int, Drawing]], headings: lis
         "picture.svg.jinja",
         title=printable(title),
         css=css(),
-        ink=palette.INK.light,
+        ink=style.INK.light,
         width=max(x + drawing.width for x, _, drawing in drawings),
         height=max(y + drawing.height for _, y, drawing in drawings),
         drawings=drawings,

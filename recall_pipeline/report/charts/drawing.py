@@ -1,4 +1,7 @@
-"""Draws a chart with matplotlib, as SVG whose text stays text. One point of the figure is one pixel of the page."""
+"""Draws a chart with matplotlib, as SVG whose text stays text. One point of the figure is one pixel of the page.
+
+The margins and ticks are set here, because matplotlib's constrained layout takes over four times as long a chart.
+"""
 
 import datetime as dt
 import io
@@ -19,8 +22,8 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from recall_pipeline.report.charts import palette
-from recall_pipeline.report.charts.labels import CHARACTER_WIDTH, FONT_SIZE, LINE_HEIGHT, text_width, wrapped
+from recall_pipeline.report.charts import style
+from recall_pipeline.report.charts.style import CHARACTER_WIDTH, FONT_SIZE, LINE_HEIGHT, text_width, wrapped
 from recall_pipeline.results.chart import GREY, Chart, Line, Scale
 
 _SETTINGS: dict[Any, Any] = {
@@ -29,11 +32,11 @@ _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
     "font.family": "DejaVu Sans",  # It comes with matplotlib, so the layout is the same on every machine.
     "font.size": FONT_SIZE,
-    "text.color": palette.INK.light,
-    "axes.labelcolor": palette.INK.light,
-    "xtick.color": palette.INK.light,
-    "ytick.color": palette.INK.light,
-    "grid.color": palette.GRID.light,
+    "text.color": style.INK.light,
+    "axes.labelcolor": style.INK.light,
+    "xtick.color": style.INK.light,
+    "ytick.color": style.INK.light,
+    "grid.color": style.GRID.light,
     "path.simplify_threshold": 0.3,
 }
 _STYLE_NAMES = [name for name in matplotlib.rcParamsDefault if name not in ("backend", "interactive")]
@@ -50,7 +53,7 @@ Ticks = dict[float, str]
 
 
 def _colour(number: int) -> str:
-    return palette.INK.light if number == GREY else palette.SERIES[number % len(palette.SERIES)].light
+    return style.INK.light if number == GREY else style.SERIES[number % len(style.SERIES)].light
 
 
 def _x_limits(chart: Chart) -> Limits:
@@ -188,14 +191,14 @@ def _series(chart: Chart, line: Line, floor: float) -> list[Artist]:
     if line.lows:
         # One line with gaps is quicker to draw than one for each error bar.
         ends = np.column_stack([lows, highs, np.full(len(xs), np.nan)]).ravel()
-        ink = palette.INK.light if line.style == "bars" else colour
+        ink = style.INK.light if line.style == "bars" else colour
         artists.append(Line2D(xs.repeat(3), ends, color=ink, linewidth=1.1))
     return artists
 
 
 def _references(chart: Chart, x_limits: Limits, y_limits: Limits) -> list[Artist]:
     """The level, the diagonal and the cutoffs. A cutoff that several models share is grey."""
-    grey: dict[str, Any] = {"color": palette.INK.light, "linewidth": 0.8, "zorder": 1.8}
+    grey: dict[str, Any] = {"color": style.INK.light, "linewidth": 0.8, "zorder": 1.8}
     artists: list[Artist] = []
     if chart.level is not None:
         artists.append(Line2D(x_limits, [chart.level, chart.level], **grey))

@@ -2,9 +2,18 @@
 
 from recall_pipeline.analysis.costs import Costs
 from recall_pipeline.report.advice import analysis_notes
-from recall_pipeline.report.analysis_formatting import basis_points, return_range, taken_out
-from recall_pipeline.report.formatting import NONE, count, listed, percent, percent_range, plain_range
-from recall_pipeline.report.measure_names import word
+from recall_pipeline.report.formatting import (
+    NONE,
+    basis_points,
+    count,
+    listed,
+    percent,
+    percent_range,
+    plain_range,
+    return_range,
+    taken_out,
+    word,
+)
 from recall_pipeline.report.tables.tables import TextTable, table_of
 from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.results.types import ModelResult, Result

@@ -7,18 +7,20 @@ from recall_pipeline.backends.registry import kind_with_label
 from recall_pipeline.memory.findings import Drop, Inflation, Memory, RecallRate
 from recall_pipeline.ranking.board import Leaderboard, Place, Scores
 from recall_pipeline.report.formatting import (
+    NAMES,
     NONE,
     ROWS_WORTH_QUOTING,
     TOO_FEW,
     count,
     dollars,
+    figure,
+    figure_range,
     middle,
     percent,
     plain,
     plain_range,
     points_range,
 )
-from recall_pipeline.report.measure_names import NAMES, figure, figure_range
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.study.models import LIVE_ONLY
 
