@@ -128,8 +128,14 @@ class Backend(ABC):
     # Set before first use where a few new answers are due by a deadline. They then wait for no batch, no study's run
     # and no pass over the whole cache.
     urgent: bool = False
-    # Polled during long work, since a run may be cancelled without a signal to this process.
+    # Polled about once a second, from any thread. Once it is true, `fetch` starts no more calls and raises Stopped.
+    # Calls in flight get `waiting.GRACE_SECONDS` and are then abandoned, even if they hang. A local model finishes the
+    # batch that it is scoring.
     cancelled: Callable[[], bool] = staticmethod(lambda: False)
+    # Called during `fetch`, in the thread that called it, with the prompts whose replies were stored in the last
+    # fraction of a second. It may `read` them. A question that needs several replies is reported for each, and is
+    # "missing" until the last. A reply that the cache held already is not reported. What it raises ends `fetch`.
+    on_stored: Callable[[Sequence[str]], None] = staticmethod(lambda prompts: None)
 
     @abstractmethod
     def abilities(self) -> Abilities: ...

@@ -56,9 +56,13 @@ class Waiter:
     def out_of_grace(self) -> bool:
         return self.abandoned and time.monotonic() >= self._abort_at
 
+    @property
+    def stopped(self) -> bool:
+        return self.abandoned or self._ended.is_set()
+
     def check(self) -> None:
         """Raise Stopped if the work has been finished or cancelled."""
-        if self.abandoned or self._ended.is_set():
+        if self.stopped:
             raise Stopped("Stopped. Run again to resume; the replies so far are kept.")
 
     def say(self, what: str, how_long: str = "", level: int = logging.WARNING) -> None:

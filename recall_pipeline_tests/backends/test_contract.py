@@ -1,5 +1,7 @@
 """What every kind of backend promises its callers, and what the ledger relies on."""
 
+import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +11,10 @@ import pytest
 
 from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.backends.local.lazy_scorer import LazyScorer
+from recall_pipeline.backends.local.scoring.scorer import Scorer
 from recall_pipeline.backends.protocol import Ask, Backend
 from recall_pipeline.backends.registry import KINDS, kind_of, open_backend
-from recall_pipeline.errors import ModelError
+from recall_pipeline.errors import ModelError, Stopped
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.open_questions import OpenQuestions
 from recall_pipeline.rows.reader import read_rows
@@ -26,21 +29,27 @@ from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 ASK = Ask([f"Case {n} went" for n in range(4)], tokens=False)
 AGENT = """
-import os
+import os, sys
 
 def predict(prompt, as_of):
     if os.environ.get("AGENT_IS_DOWN"):
         raise ConnectionError
+    if prompt.startswith(os.environ.get("AGENT_HANGS_ON", "nothing")):
+        sys.modules["release_by_tests"].wait(60)
     return len(prompt)
 """
 
 
 @dataclass
 class Model:
-    """`go_down` makes every later call to the model fail, until the patch that it is given is undone."""
+    """`go_down` makes every later call to the model fail, until the patch that it is given is undone.
+
+    `hang` makes its work on the last prompt wait for an event.
+    """
 
     source: Source
     go_down: Callable[[pytest.MonkeyPatch], None]
+    hang: Callable[[pytest.MonkeyPatch, threading.Event], None]
     cache: Path | None = None
 
     def open(self) -> Backend:
@@ -58,20 +67,42 @@ def hosted(folder, server):
     def refuse_the_rows(seen):
         return (401, {"error": "no"}, {}) if seen.prompt in ASK.prompts else None
 
-    return Model(source_of(server.provider()), lambda patch: patch.setattr(server, "fault", refuse_the_rows))
+    def hang(patch, release):
+        patch.setattr(server, "fault", lambda seen: seen.prompt == ASK.prompts[-1] and release.wait(60) and None)
+
+    return Model(source_of(server.provider()), lambda patch: patch.setattr(server, "fault", refuse_the_rows), hang)
 
 
 def python(folder, server):
+    def hang(patch, release):
+        patch.setitem(sys.modules, "release_by_tests", release)
+        patch.setenv("AGENT_HANGS_ON", ASK.prompts[-1])
+
     (folder / "agent.py").write_text(AGENT)
     entry = {"id": "m", "provider": "python", "call": "agent:predict", "cutoff": CUTOFF}
     study = loaded(write_study(folder, made_up_rows(4), models=[entry]))
-    return Model(study.models["m"].source, lambda patch: patch.setenv("AGENT_IS_DOWN", "1"))
+    return Model(study.models["m"].source, lambda patch: patch.setenv("AGENT_IS_DOWN", "1"), hang)
 
 
 def local(folder, server):
+    score = Scorer.score
+
+    def hang(patch, release):
+        def in_two_batches(self, prompts, request):
+            *first, last = sorted(
+                (item for batch in score(self, prompts, request) for item in batch), key=lambda x: x[0]
+            )
+            yield first
+            release.wait(60)
+            yield [last]
+
+        patch.setattr(Scorer, "score", in_two_batches)
+
     save_model(folder / "weights")
     source = Source(id="m", name="weights", folder=folder / "weights")
-    return Model(source, lambda patch: patch.setattr(LazyScorer, "_load", raising(ModelError("It did not load."))))
+    return Model(
+        source, lambda patch: patch.setattr(LazyScorer, "_load", raising(ModelError("It did not load."))), hang
+    )
 
 
 @pytest.fixture(params=sorted(KINDS.keys() - {"imported"}))
@@ -98,6 +129,40 @@ def test_a_question_is_missing_until_it_is_fetched_and_then_needs_no_model(model
     assert reopened.quote([ASK]).calls == 0
     reopened.fetch([ASK])
     assert [(each.status, each.signal) for each in reopened.read(ASK)] == [("replied", each) for each in signals]
+
+
+def test_replies_are_reported_while_another_is_still_awaited(model, monkeypatch):
+    backend, release, reports = model.open(), threading.Event(), []
+    backend.fetch([Ask(ASK.prompts[:1], tokens=False)])
+    model.hang(monkeypatch, release)
+
+    def on_stored(prompts):
+        assert threading.current_thread() is threading.main_thread()
+        assert all(each.signal is not None for each in backend.read(Ask(prompts, tokens=False)))
+        reports.append(sorted(prompts))
+        if sum(map(len, reports)) == 2:
+            release.set()
+
+    backend.on_stored = on_stored
+    backend.fetch([ASK])
+    assert sorted(prompt for report in reports for prompt in report) == ASK.prompts[1:]
+    assert reports[-1] == ASK.prompts[-1:]
+
+
+def test_cancelling_abandons_a_call_that_hangs_and_keeps_the_other_replies(model, monkeypatch):
+    monkeypatch.setattr("recall_pipeline.backends.waiting.GRACE_SECONDS", 0.05)
+    backend, release, reported = model.open(), threading.Event(), []
+    model.hang(monkeypatch, release)
+    backend.on_stored = reported.extend
+    backend.cancelled = lambda: len(reported) == 3
+    with pytest.raises(Stopped):
+        backend.fetch([ASK])
+    assert [each.status for each in backend.read(ASK)] == ["replied"] * 3 + ["missing"]
+    release.set()
+    reopened = model.open()
+    reopened.fetch([ASK])
+    assert [each.status for each in reopened.read(ASK)] == ["replied"] * 4
+    assert len(reported) == 3
 
 
 @pytest.mark.parametrize("error", [ModelError, KeyboardInterrupt])

@@ -10,6 +10,7 @@ from pathlib import Path
 from recall_pipeline.backends.budget.limits import Budget
 from recall_pipeline.backends.budget.spending import SpendingCounters
 from recall_pipeline.backends.cache.replies import ReplyCache
+from recall_pipeline.backends.dispatch import Arrivals
 from recall_pipeline.backends.hosted.batch.batch_sender import BatchSender
 from recall_pipeline.backends.hosted.batch.batches import submitted_keys
 from recall_pipeline.backends.hosted.cache_misses import Answered, CacheMisses, find_cache_misses
@@ -44,6 +45,7 @@ class HostedModel(Backend):
         redact = partial(keys.redact_reply, provider=source.provider)
         self.cache = ReplyCache(cache, source.provider.base_url, source.name, source.revision, redact=redact)
         self._parsers = parsers_for(source)
+        self._arrivals = Arrivals(lambda prompts: self.on_stored(prompts))
 
     def _connect(self) -> Client:
         waiter = Waiter(lambda: self.cancelled())
@@ -126,6 +128,7 @@ class HostedModel(Backend):
                 self._fetch(asks)
             finally:
                 self._billing.report_losses()
+                self._arrivals.report()
 
     def _fetch(self, asks: Sequence[Ask]) -> None:
         before = self._cache_misses(asks)
@@ -144,7 +147,7 @@ class HostedModel(Backend):
                 self._sender(self._connect()).ask_again(higher_limit)
 
     def _sender(self, client: Client) -> Sender:
-        return Sender(self._source, client, self.cache, self.probe_result)
+        return Sender(self._source, client, self.cache, self.probe_result, self._arrivals)
 
     def _send(self, calls: Sequence[Call], crashed: Sequence[Call] = ()) -> None:
         quote = self._quote([*calls, *crashed])

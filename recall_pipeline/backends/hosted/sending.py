@@ -7,9 +7,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import groupby
 
 from recall_pipeline.backends.cache.replies import Reply, ReplyCache
-from recall_pipeline.backends.hosted.dispatch import CallQueue, run_in_threads
+from recall_pipeline.backends.dispatch import Arrivals, CallQueue, run_in_threads
 from recall_pipeline.backends.hosted.http import faults
 from recall_pipeline.backends.hosted.http.client import Client, NoReply, ServerDied
 from recall_pipeline.backends.hosted.http.completion import decode_completion
@@ -26,7 +27,10 @@ _FAILURES_WHEN_ASKING_AGAIN = 3
 
 
 class Sender:
-    def __init__(self, source: Source, client: Client, cache: ReplyCache, probe_result: ProbeResult) -> None:
+    def __init__(
+        self, source: Source, client: Client, cache: ReplyCache, probe_result: ProbeResult, arrivals: Arrivals
+    ) -> None:
+        self.arrivals = arrivals
         self._source = source
         self._client = client
         self._cache = cache
@@ -101,7 +105,8 @@ class Sender:
 
     def _for_each(self, calls: Sequence[Call], act: Callable[[Call], None], threads: int, max_failures: int) -> None:
         """Apply `act` to the calls in threads, and give up after `max_failures` transit errors in a row."""
-        queue = CallQueue(calls, self._client.waiter)
+        by_prefix = groupby(calls, lambda call: call.key if call.prefix is None else (call.request, call.prefix))
+        queue = CallQueue((list(group) for _, group in by_prefix), self._client.waiter)
         progress = Progress(self._source.id, len(calls), "requests")
         self._failures_in_a_row = 0
 
@@ -124,7 +129,7 @@ class Sender:
                     queue.finish(call)
 
         if calls:
-            run_in_threads(work, min(threads, len(calls)), self._client.waiter)
+            run_in_threads(work, min(threads, len(calls)), self._client.waiter, self.arrivals.report)
 
     def _complete(self, call: Call, retry: bool = True) -> Reply:
         """Send a call and return its reply. A success also confirms the refusals that came before it."""
@@ -170,6 +175,7 @@ class Sender:
 
     def _store(self, outcomes: Sequence[tuple[Call, Reply]]) -> None:
         self._cache.put([(call.key, reply) for call, reply in outcomes], replace=True)
+        self.arrivals.add(call.prompt for call, _ in outcomes)
         with self._lock:
             self._settled += len(outcomes)
 

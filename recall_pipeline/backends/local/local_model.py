@@ -192,6 +192,7 @@ class LocalModel(Backend):
             if batch:
                 self._cache.put([(keys[index], Reply(encode(scored))) for index, scored in batch])
                 progress.advance(len(batch))
+                self.on_stored([prompts[keys[index]] for index, _ in batch])
             Waiter(self.cancelled).check()
 
     def read(self, ask: Ask) -> Iterator[Prediction]:

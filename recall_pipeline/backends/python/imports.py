@@ -4,8 +4,10 @@ Python has one table of modules for the whole process. Each study's own modules 
 study's code runs, which keeps imports inside functions working too.
 """
 
+import asyncio
 import importlib
 import inspect
+import os
 import sys
 import threading
 import traceback
@@ -14,13 +16,34 @@ from contextlib import contextmanager, suppress
 from importlib.util import cache_from_source
 from operator import attrgetter
 from pathlib import Path
+from queue import SimpleQueue
 from types import ModuleType
 from typing import Any, ClassVar
 
+from recall_pipeline.backends.dispatch import Work, run_in_threads, start_thread
+from recall_pipeline.backends.waiting import TICK_SECONDS, Waiter
 from recall_pipeline.errors import InputError
 from recall_pipeline.study.python_code import PythonCode, find_code
 
 Function = Callable[..., Any]
+_SECONDS_TO_FALL_IDLE = 1
+
+
+class _LastingThread:
+    """A thread that runs one piece of work after another."""
+
+    def __init__(self) -> None:
+        self.process_id = os.getpid()
+        self.in_use = threading.Lock()
+        self.work: SimpleQueue[Work] = SimpleQueue()
+        start_thread(self._serve)
+
+    def _serve(self) -> None:
+        # Some libraries ask for the thread's loop when they are imported, which only the main thread has by itself.
+        asyncio.set_event_loop(asyncio.new_event_loop())
+        while True:
+            self.work.get()()
+            self.in_use.release()
 
 
 class ModuleSet:
@@ -39,16 +62,29 @@ class ModuleSet:
         self._set_aside: dict[str, ModuleType] = {}
         self._present_before: set[str] = set()
         self._users = 0
+        self._thread: _LastingThread | None = None
 
     @classmethod
     def of(cls, code: PythonCode) -> "ModuleSet":
         return cls._known.setdefault((code.home, code.root, code.fingerprint), cls(code))
 
+    def start_in_own_thread(self, work: Work) -> None:
+        """Start work in the thread that imports these modules, to which they may have tied an SQLite connection.
+
+        If that thread is still busy, as with a call that hangs, a new one takes its place.
+        """
+        thread = self._thread
+        if not thread or thread.process_id != os.getpid() or not thread.in_use.acquire(timeout=_SECONDS_TO_FALL_IDLE):
+            thread = self._thread = _LastingThread()
+            thread.in_use.acquire()
+        thread.work.put(work)
+
     @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self, waiter: Waiter) -> Iterator[None]:
         """Make these modules the ones that their names import. Another set's code waits for its turn."""
         with self._turns:
-            self._turns.wait_for(lambda: ModuleSet._active in (None, self))
+            while not self._turns.wait_for(lambda: ModuleSet._active in (None, self), TICK_SECONDS):
+                waiter.check()
             if not self._users:
                 self._put_in()
                 ModuleSet._active = self
@@ -110,8 +146,11 @@ def import_function(code: PythonCode) -> Function:
     if not code.is_installed:
         _drop_bytecode(code)
     importlib.invalidate_caches()
-    with ModuleSet.of(code).active():
-        module = _import_module(code)
+    modules = ModuleSet.of(code)
+    waiter = Waiter()
+    with modules.active(waiter):
+        run_in_threads(lambda: _import_module(code), 1, waiter, start=modules.start_in_own_thread)
+        module = sys.modules[code.module]
         name = code.call.partition(":")[2]
         try:
             function = attrgetter(name)(module)
@@ -131,9 +170,9 @@ def _drop_bytecode(code: PythonCode) -> None:
             Path(cache_from_source(str(path))).unlink()
 
 
-def _import_module(code: PythonCode) -> ModuleType:
+def _import_module(code: PythonCode) -> None:
     try:
-        return importlib.import_module(code.module)
+        importlib.import_module(code.module)
     except (Exception, SystemExit) as error:
         problem = f"importing it raised {describe_exception(error, code)}"
         if isinstance(error, ModuleNotFoundError) and error.name:

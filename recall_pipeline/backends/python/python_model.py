@@ -9,11 +9,11 @@ from pathlib import Path
 from recall_pipeline.backends.budget.limits import Budget
 from recall_pipeline.backends.budget.spending import SpendingCounter
 from recall_pipeline.backends.cache.replies import Reply, ReplyCache, key_maker
+from recall_pipeline.backends.dispatch import Arrivals
 from recall_pipeline.backends.parsing.parsers import instructions_for
 from recall_pipeline.backends.protocol import NO_REPLY, Abilities, Ask, Backend, Prediction, Quote
-from recall_pipeline.backends.python.calls import call_all
-from recall_pipeline.backends.python.imports import ModuleSet, import_function
-from recall_pipeline.backends.python.pending import Call, PendingCalls
+from recall_pipeline.backends.python.calls import Caller, FunctionCall
+from recall_pipeline.backends.python.imports import import_function
 from recall_pipeline.backends.python.replies import ReplyReader
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.errors import InputError, ModelError
@@ -73,14 +73,14 @@ class PythonModel(Backend):
             for prompt, as_of in zip(ask.prompts, moments, strict=False)
         ]
 
-    def _missing(self, asks: Sequence[Ask]) -> list[Call]:
+    def _missing(self, asks: Sequence[Ask]) -> list[FunctionCall]:
         """Return the distinct calls that have no stored reply."""
         wanted = {}
         for ask in asks:
             if ask.answers:
                 instruction = self._instructions[ask.form]
                 for key, prompt, as_of in zip(self._keys(ask), ask.prompts, ask.as_of or repeat(None), strict=False):
-                    wanted[key] = Call(key, prompt, instruction, as_of, is_forecast=ask.form == "direction")
+                    wanted[key] = FunctionCall(key, prompt, instruction, as_of, is_forecast=ask.form == "direction")
         absent = self.cache.absent(wanted)
         return [call for key, call in wanted.items() if key in absent]
 
@@ -102,24 +102,22 @@ class PythonModel(Backend):
             calls = [call for call in calls if call.key in absent]
             self._budget.take_calls(len(calls))
             self._record_revision()
-            queue = PendingCalls(self.model, self._code, self.cache, calls, Waiter(self.cancelled))
+            caller = Caller(self.model, self._code, self.cache, calls, Waiter(self.cancelled), Arrivals(self.on_stored))
             try:
-                with ModuleSet.of(self._code).active():
-                    call_all(self._function, queue, self._source.python_limits.max_concurrency)
+                caller.call_all(self._function, self._source.python_limits.max_concurrency)
             finally:
-                queue.store()
-                self._budget.return_calls(queue.unstarted)
-        self._failures |= queue.failures
-        self._report_failures(queue, len(calls))
+                self._budget.return_calls(len(calls) - caller.queue.taken)
+        self._failures |= caller.failures
+        self._report_failures(caller, len(calls))
 
     def _record_revision(self) -> None:
         if notice := self.notice():
             log.warning("%s: %s.", self.model, notice)
         self._history.put([(self.model.encode(), Reply(self._revision.encode()))], replace=True)
 
-    def _report_failures(self, queue: PendingCalls, calls: int) -> None:
-        problems = Counter(queue.failures.values()).most_common(_FAILURES_LOGGED)
-        if queue.failed_forecasts and not queue.has_ever_answered:
+    def _report_failures(self, caller: Caller, calls: int) -> None:
+        problems = Counter(caller.failures.values()).most_common(_FAILURES_LOGGED)
+        if caller.failed_forecasts and not caller.has_ever_answered:
             raise ModelError(
                 f"{self._source.call} failed on every call: {problems[0][0]}. An exception's message is not shown, "
                 "since it may hold a key. Call the function yourself to see it."

@@ -47,6 +47,7 @@ class _Wave:
     rejected: list[Call] = field(default_factory=list)
     queue_full: QueueFull | None = None
     unconfirmed_refusals: list[tuple[Call, Reply]] = field(default_factory=list)
+    answered_prompts: list[str] = field(default_factory=list)
     answering_models: set[str | None] = field(default_factory=set)
     problems: list[str] = field(default_factory=list)
 
@@ -105,6 +106,8 @@ class BatchSender:
         while (earlier or (unsent and self._source.batch)) and not problems:
             offered = self._fitting_the_queue(unsent) if self._source.batch else []
             wave, count = self._run(earlier, offered)
+            sender.arrivals.add(wave.answered_prompts)
+            sender.arrivals.report()
             for answered_as in wave.answering_models:
                 require_same_model(self._source, self._expected_model, answered_as)
             for call, reply in wave.unconfirmed_refusals:
@@ -197,6 +200,7 @@ class BatchSender:
         if is_outcome(reply):
             wave.settled += 1
         if reply.status == 200:
+            wave.answered_prompts.append(call.prompt)
             # As it was stored, which is without the key.
             stored = self._cache.get(call.key)
             wave.answering_models.add(decode_completion(stored.body).model if stored else None)
