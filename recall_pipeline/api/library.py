@@ -15,7 +15,7 @@ from recall_pipeline.asking.answer_table import tabulate, with_reference
 from recall_pipeline.asking.questions import as_questions
 from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.backends.hosted.http.logprobs import align
-from recall_pipeline.backends.protocol import Backend, Evidence, Prediction, Tokens
+from recall_pipeline.backends.protocol import Backend, LogprobKind, Prediction, Tokens
 from recall_pipeline.backends.registry import open_backend, user_cache
 from recall_pipeline.errors import InputError, ModelError, TransitError
 from recall_pipeline.mia.calibrator import MCSCalibrator, fit_calibrator, is_usable
@@ -108,7 +108,7 @@ def train(
     return replace(fitted, model=model_lm.model)
 
 
-def _evidence(model: Any) -> Evidence:
+def _evidence(model: Any) -> LogprobKind:
     if isinstance(model, Backend):
         return model.abilities().evidence
     return "prompt" if hasattr(type(model), "score") else "reply"
@@ -171,7 +171,7 @@ def _answer_table(
         return runner.answers(questions, fetch=False)  # The rows with no reply are then dropped one by one.
 
 
-def _ask_object(model: Any, prompt: str, evidence: Evidence) -> Prediction:
+def _ask_object(model: Any, prompt: str, evidence: LogprobKind) -> Prediction:
     """Ask the user's own model object about one prompt. A failure becomes the prediction's `problem`."""
     try:
         result = model.score(prompt) if evidence == "prompt" else model.generate(prompt)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.backends.protocol import Evidence, Prediction, Status
+from recall_pipeline.backends.protocol import LogprobKind, Prediction, Status
 from recall_pipeline.mia.features import CORE_FEATURES, MIN_K_PP_FLOOR
 from recall_pipeline.mia.tokens import feature_matrix
 
@@ -32,7 +32,7 @@ _PREDICTIONS_AT_ONCE = 256
 
 
 def tabulate(
-    predictions: Iterable[Prediction], texts: list[str], evidence: Evidence, min_k_pp_floor: float = MIN_K_PP_FLOOR
+    predictions: Iterable[Prediction], texts: list[str], evidence: LogprobKind, min_k_pp_floor: float = MIN_K_PP_FLOOR
 ) -> pd.DataFrame:
     """Return a line for each prediction, with its core features unless `evidence` is "none".
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
-Evidence = Literal["prompt", "reply", "none"]
+# The best log-probabilities that a model gives: of its prompt, of its reply, or none. Users know it as `evidence`.
+LogprobKind = Literal["prompt", "reply", "none"]
 # What a prompt asks for. "direction" is a forecast, which a model with a `scale` gives on that scale. The others are
 # which way it went, how far in percent, and which of "A" (+1) and "B" (-1) is right.
 Form = Literal["direction", "past direction", "size", "choice"]
@@ -105,9 +106,9 @@ class Quote:
 
 @dataclass(frozen=True)
 class Abilities:
-    """What a model can provide: its evidence of memory, whether its replies parse, and which model answered."""
+    """What a model can provide: its kind of log-probabilities, whether its replies parse, and which model answered."""
 
-    evidence: Evidence
+    evidence: LogprobKind
     detail: str
     readable: bool = True
     exact_min_k_pp: bool = False

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from recall_pipeline.asking.date_words import date_spans
-from recall_pipeline.backends.protocol import Evidence, Prediction, Tokens
+from recall_pipeline.backends.protocol import LogprobKind, Prediction, Tokens
 from recall_pipeline.mia.features import CORE_FEATURES, MIN_K_PP_FLOOR, core_features
 
 
@@ -30,7 +30,7 @@ def scored_tokens(tokens: Tokens, part: str = "") -> Tokens:
     return Tokens(tokens.text, *map(some, (tokens.spans, tokens.logprobs, tokens.moments, tokens.alternatives)))
 
 
-def _scored(prediction: Prediction, part: str, evidence: Evidence) -> tuple[str, Tokens]:
+def _scored(prediction: Prediction, part: str, evidence: LogprobKind) -> tuple[str, Tokens]:
     assert prediction.tokens
     if evidence == "prompt":
         return part or prediction.tokens.text, scored_tokens(prediction.tokens, part)
@@ -39,7 +39,10 @@ def _scored(prediction: Prediction, part: str, evidence: Evidence) -> tuple[str,
 
 
 def feature_matrix(
-    predictions: Iterable[Prediction], parts: Sequence[str], evidence: Evidence, min_k_pp_floor: float = MIN_K_PP_FLOOR
+    predictions: Iterable[Prediction],
+    parts: Sequence[str],
+    evidence: LogprobKind,
+    min_k_pp_floor: float = MIN_K_PP_FLOOR,
 ) -> np.ndarray:
     """The core features of each prediction. One that has none gets NaN, and a `problem`.
 

@@ -17,7 +17,7 @@ _NANO = 1e9
 _POLL_SECONDS = 0.02
 
 
-class Reservation(NamedTuple):
+class Reserved(NamedTuple):
     calls: int
     nanodollars: int
 
@@ -60,7 +60,7 @@ class Budget:
 
     def return_calls(self, calls: int) -> None:
         """Give back calls that were taken and not made."""
-        self.settle(Reservation(calls, 0), 0.0, unsent_calls=calls)
+        self.settle(Reserved(calls, 0), 0.0, unsent_calls=calls)
 
     def require_price(self, usd: float | None) -> None:
         if self._max_usd is not None and usd is None:
@@ -76,7 +76,7 @@ class Budget:
                 f"{self._max_calls}. Raise max_calls under [providers.{self._name}], or try --limit."
             )
 
-    def reserve(self, max_costs: Sequence[float], seconds: float, waiter: Waiter) -> Reservation:
+    def reserve(self, max_costs: Sequence[float], seconds: float, waiter: Waiter) -> Reserved:
         """Reserve money for as many of the first requests as fit. Settle or renew the reservation within `seconds`.
 
         If none fits, wait for the requests in flight, which usually cost far less than was reserved for them.
@@ -101,10 +101,10 @@ class Budget:
             if time.monotonic() - started > SECONDS_IN_SILENCE:
                 waiter.say(f"requests in flight, for which the rest of max_usd at {self._name} is reserved")
 
-    def _affordable(self, max_costs: Sequence[float], taken: int) -> Reservation:
+    def _affordable(self, max_costs: Sequence[float], taken: int) -> Reserved:
         """Return the reservation for as many of the first requests as fit, with `taken` nanodollars already used."""
         if self._max_usd is None:
-            return Reservation(len(max_costs), 0)
+            return Reserved(len(max_costs), 0)
         calls = total = 0
         for usd in max_costs:
             amount = math.ceil(usd * _NANO)
@@ -112,7 +112,7 @@ class Budget:
                 break
             calls += 1
             total += amount
-        return Reservation(calls, total)
+        return Reserved(calls, total)
 
     def _used_up(self, nanodollars: int, max_cost: float) -> BudgetExceeded:
         return BudgetExceeded(
@@ -127,7 +127,7 @@ class Budget:
             with self._counter.locked() as spending:
                 spending.reserved_until = max(spending.reserved_until, time.time() + seconds)
 
-    def settle(self, reservation: Reservation, usd: float, unsent_calls: int = 0) -> None:
+    def settle(self, reservation: Reserved, usd: float, unsent_calls: int = 0) -> None:
         """Replace a reservation with what its requests really cost."""
         if self._max_usd is None and not unsent_calls:
             return

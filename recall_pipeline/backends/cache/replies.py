@@ -41,8 +41,8 @@ class _Write:
     is_committed: bool = False
 
 
-# Returns what the index keeps for a reply: a note, of two fields with a space between them, and optionally a digest,
-# which is a compact copy that is quicker to read.
+# Returns what the index keeps for a reply: a note, of two fields with a space between them, and optionally a
+# compact copy that is quicker to read.
 Describe = Callable[[Reply], tuple[str, bytes | None]]
 
 
@@ -161,8 +161,8 @@ class ReplyCache:
             0
         ][0]
 
-    def digests(self, keys: Sequence[bytes]) -> Iterator[Reply | None]:
-        """Yield each key's reply, with its digest as the body where the index holds one."""
+    def compact_replies(self, keys: Sequence[bytes]) -> Iterator[Reply | None]:
+        """Yield each key's reply, with its compact copy as the body where the index holds one."""
         for chunk, found in self._select("key, CAST(body AS BLOB), checksum, seconds", keys, "digests"):
             by_key: dict[bytes, Reply | None] = {
                 key: Reply(body, 200, seconds)
@@ -194,7 +194,7 @@ class ReplyCache:
         last_row, usual = _index_progress(db)
         query = "SELECT rowid, * FROM replies WHERE rowid > ? ORDER BY rowid LIMIT ?"
         notes = []
-        digests = []
+        copies = []
         for row_number, *row in db.execute(query, (last_row, _ROWS_PER_INDEX_STEP)).fetchall():
             if row_number <= last_row:
                 raise DatabaseDamaged("its rows are out of order")
@@ -202,16 +202,16 @@ class ReplyCache:
             if damaged and not _delete(db, damaged):
                 raise DatabaseDamaged("a row is missing from its index of keys")
             for key, reply in replies.items():
-                note, reply_digest = describe(reply)
+                note, copy = describe(reply)
                 last_row = row_number
                 if usual is None and is_usual(note):
                     usual = note
                 if note != usual:
                     notes.append((key, note))
-                if reply_digest:
-                    digests.append((key, reply_digest, zlib.crc32(reply_digest), reply.seconds))
+                if copy:
+                    copies.append((key, copy, zlib.crc32(copy), reply.seconds))
         db.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?)", notes)
-        db.executemany("INSERT OR REPLACE INTO digests VALUES (?, ?, ?, ?)", digests)
+        db.executemany("INSERT OR REPLACE INTO digests VALUES (?, ?, ?, ?)", copies)
         db.execute("DELETE FROM survey_2")
         db.execute("INSERT INTO survey_2 VALUES (?, ?)", (last_row, usual))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from recall_pipeline.backends.cache.replies import Reply, ReplyCache
-from recall_pipeline.backends.hosted.digests import digest_of
+from recall_pipeline.backends.hosted.compact_replies import compact_copy
 from recall_pipeline.backends.hosted.http import faults
 from recall_pipeline.backends.hosted.http.completion import Completion, decode_completion
 from recall_pipeline.backends.hosted.model_identity import is_other_model
@@ -27,8 +27,8 @@ def ran_out_while_reasoning(completion: Completion) -> bool:
     return completion.reasons or not completion.content.strip() or is_still_reasoning(completion.content)
 
 
-def _describe(reply: Reply, with_digest: bool = True) -> tuple[str, bytes | None]:
-    """Return the note and the digest that the cache's index keeps for a reply."""
+def _describe(reply: Reply, with_copy: bool = True) -> tuple[str, bytes | None]:
+    """Return the note and the compact copy that the cache's index keeps for a reply."""
     if reply.status != 200:
         return f"{reply.status} ", None
     completion = decode_completion(reply.body)
@@ -36,7 +36,7 @@ def _describe(reply: Reply, with_digest: bool = True) -> tuple[str, bytes | None
     if status != 200:
         return f"{status} ", None
     kind = _OUT_OF_TOKENS if ran_out_while_reasoning(completion) else _COMPLETE
-    return f"{kind} {completion.model or ''}", digest_of(completion) if with_digest else None
+    return f"{kind} {completion.model or ''}", compact_copy(completion) if with_copy else None
 
 
 @dataclass
@@ -84,7 +84,7 @@ class _MissFinder:
             if reply is None:
                 absent.add(key)
             else:
-                self._notes[key], _ = _describe(reply, with_digest=False)
+                self._notes[key], _ = _describe(reply, with_copy=False)
         return absent
 
     def add(self, request: RequestTemplate, prompts: dict[bytes, str], answered: Answered, unasked: list[Call]) -> None:

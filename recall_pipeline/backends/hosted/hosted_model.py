@@ -173,7 +173,7 @@ class HostedModel(Backend):
         key = keys.key_if_any(self._provider)
         needs_reply_tokens = ask.tokens and evidence == "reply"
         reader = RowReader(self.cache, self.probe_result.expected_model, self._estimator, key, self._parsers[ask.form])
-        chats = self.cache.digests(list(map(chat.key_of, ask.prompts))) if chat else repeat(None)
+        chats = self.cache.compact_replies(list(map(chat.key_of, ask.prompts))) if chat else repeat(None)
         echoes = self.cache.replies(list(map(echo.key_of, ask.prompts))) if echo else repeat(None)
         for prompt, chat_reply, echo_reply in zip(ask.prompts, chats, echoes, strict=False):
             prediction = reader.empty_prediction()

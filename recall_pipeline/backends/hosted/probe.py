@@ -24,7 +24,7 @@ from recall_pipeline.backends.hosted.request_templates import (
     RequestTemplate,
 )
 from recall_pipeline.backends.parsing.parsers import ParseAnswer
-from recall_pipeline.backends.protocol import Abilities, Evidence, Tokens
+from recall_pipeline.backends.protocol import Abilities, LogprobKind, Tokens
 from recall_pipeline.errors import ModelError, Stopped, TransitError, UnusableModel
 from recall_pipeline.study.entries import YES_NO_INSTRUCTION
 from recall_pipeline.study.model_names import same_model, snapshot_day
@@ -100,7 +100,7 @@ class Probe:
         logprobs_problem = (
             _logprobs_problem(reply_tokens(completion)) if self._source.evidence != "none" else "not asked"
         )
-        evidence: Evidence
+        evidence: LogprobKind
         if echo:
             evidence = "prompt"
         elif logprobs_problem:

@@ -3,9 +3,9 @@
 from recall_pipeline.backends.cache.replies import Reply, ReplyCache
 from recall_pipeline.backends.hosted.batch.batch_results import BATCHED
 from recall_pipeline.backends.hosted.cache_misses import ran_out_while_reasoning
+from recall_pipeline.backends.hosted.compact_replies import decode_stored
 from recall_pipeline.backends.hosted.costs.cost_estimates import CostEstimator
 from recall_pipeline.backends.hosted.costs.token_prices import BATCH_SHARE, min_tokens
-from recall_pipeline.backends.hosted.digests import decode_stored
 from recall_pipeline.backends.hosted.http import faults, keys
 from recall_pipeline.backends.hosted.http.completion import Completion
 from recall_pipeline.backends.hosted.http.logprobs import echoed_tokens, reply_tokens

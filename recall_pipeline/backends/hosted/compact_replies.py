@@ -1,7 +1,7 @@
-"""Digests, which are compact copies of chat replies that hold only what is read from them.
+"""Compact copies of chat replies, which hold only what is read from them.
 
-Most of a reply's JSON is the text of alternative tokens, which is never read. Digests are stored beside the replies.
-After a change to what they hold, rename the table `survey_2`, and they are all made again.
+Most of a reply's JSON is the text of alternative tokens, which is never read. The copies are stored beside the replies,
+in the table `digests`. After a change to what they hold, rename the table `survey_2`, and they are all made again.
 """
 
 from array import array
@@ -17,10 +17,10 @@ from recall_pipeline.backends.hosted.http.logprobs import reply_tokens
 from recall_pipeline.backends.protocol import Tokens
 
 # No stored reply starts with this byte, since replies are UTF-8.
-_DIGEST_PREFIX = b"\xff"
+_PREFIX = b"\xff"
 
 
-class _Digest(msgspec.Struct, array_like=True, gc=False):
+class _Compact(msgspec.Struct, array_like=True, gc=False):
     completion: Completion
     text: str
     spans: list[tuple[int, int]]
@@ -29,11 +29,11 @@ class _Digest(msgspec.Struct, array_like=True, gc=False):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(_Digest).decode
+_decode = msgspec.msgpack.Decoder(_Compact).decode
 
 
-def digest_of(completion: Completion) -> bytes | None:
-    """Return a chat reply's digest, or None unless all of its tokens have equally many alternatives."""
+def compact_copy(completion: Completion) -> bytes | None:
+    """Return a chat reply's compact copy, or None unless all of its tokens have equally many alternatives."""
     tokens = reply_tokens(completion) if completion.choice.message else None
     if not tokens or not tokens.alternatives or not tokens.alternatives[0]:
         return None
@@ -43,17 +43,17 @@ def digest_of(completion: Completion) -> bytes | None:
     values = array("d", chain.from_iterable(tokens.alternatives))
     rest = replace(completion, choices=[replace(completion.choice, logprobs=None)])
     try:
-        return _DIGEST_PREFIX + _encode(
-            _Digest(rest, tokens.text, list(tokens.spans), list(tokens.logprobs), values.tobytes())
+        return _PREFIX + _encode(
+            _Compact(rest, tokens.text, list(tokens.spans), list(tokens.logprobs), values.tobytes())
         )
     except OverflowError:
         return None
 
 
 def decode_stored(body: bytes) -> tuple[Completion, Tokens | None]:
-    """Decode a stored reply or digest. Return its completion and, for a digest only, its tokens."""
-    if not body.startswith(_DIGEST_PREFIX):
+    """Decode a stored reply or a compact copy. Return its completion and, for a copy only, its tokens."""
+    if not body.startswith(_PREFIX):
         return decode_completion(body), None
-    digest = _decode(memoryview(body)[1:])
-    alternatives: Any = np.frombuffer(digest.alternatives).reshape(len(digest.logprobs), -1)
-    return digest.completion, Tokens(digest.text, digest.spans, digest.logprobs, None, alternatives)
+    copy = _decode(memoryview(body)[1:])
+    alternatives: Any = np.frombuffer(copy.alternatives).reshape(len(copy.logprobs), -1)
+    return copy.completion, Tokens(copy.text, copy.spans, copy.logprobs, None, alternatives)
