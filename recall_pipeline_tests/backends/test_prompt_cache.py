@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from recall_pipeline import open_model
 from recall_pipeline.backends.hosted.batch import batches
-from recall_pipeline.backends.hosted.prefixes import best_groups
+from recall_pipeline.backends.hosted.prompt_cache import best_groups
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.study.entries import DEFAULT_INSTRUCTION
 from recall_pipeline_tests.backends.batch_stand_in import BatchApi

@@ -6,13 +6,15 @@ told otherwise writes every long prompt whole, which no other row then matches. 
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 from recall_pipeline.backends.hosted.costs.billing import Billing
 from recall_pipeline.backends.hosted.costs.token_prices import Rates, estimate_tokens
 from recall_pipeline.backends.hosted.http.client import Client
-from recall_pipeline.backends.hosted.prefixes import Group, best_groups
 from recall_pipeline.backends.hosted.request_templates import CHAT, Body, Call, RequestTemplate
 from recall_pipeline.store import digest
 from recall_pipeline.study.sources import Source
@@ -26,6 +28,72 @@ _CHARACTERS_TO_A_BREAK = 200
 # The first request of each group can only write, so max_concurrency more replies are awaited on top of these.
 _REPLIES_BEFORE_JUDGING = 50
 _EXPLICIT = {"mode": "explicit"}
+
+
+class Group(NamedTuple):
+    """The prompts from `start` up to `end` share their first `length` characters."""
+
+    start: int
+    end: int
+    length: int
+
+
+# From a group to what caching its prefix would save.
+Saving = Callable[[Group], float]
+
+
+@dataclass
+class _Interval:
+    """Neighbours that share `length` characters, with the best groups found among them."""
+
+    start: int
+    length: int
+    groups: list[Group] = field(default_factory=list)
+    saving: float = 0.0
+
+    def absorb(self, inner: "_Interval | None") -> None:
+        if inner:
+            self.groups += inner.groups
+            self.saving += inner.saving
+
+
+def shared_length(first: str, second: str) -> int:
+    """Return the length of two texts' common prefix. It is found by bisection, since it may be very long."""
+    low = 0
+    high = min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low
+
+
+def best_groups(prompts: Sequence[str], saving: Saving) -> list[Group]:
+    """Return the disjoint groups of the sorted prompts that have the greatest total saving.
+
+    Prefixes nest: all prompts may share an introduction, and those of one date its news as well. This walks the tree of
+    longest-common-prefix intervals from the bottom up, and keeps either each interval whole or its best parts.
+    """
+    root = _Interval(0, -1)
+    stack = [root]
+    lengths = [shared_length(first, second) for first, second in pairwise(prompts)]
+    for end, length in enumerate([*lengths, root.length], start=1):
+        closed = None
+        while length < stack[-1].length:
+            interval = stack.pop()
+            interval.absorb(closed)
+            whole = Group(interval.start, end, interval.length)
+            saved = saving(whole)
+            if saved > interval.saving:
+                interval.groups = [whole]
+                interval.saving = saved
+            closed = interval
+        if length > stack[-1].length:
+            stack.append(_Interval(closed.start if closed else end - 1, length))
+        stack[-1].absorb(closed)
+    return root.groups
 
 
 class PromptCache:
