@@ -18,7 +18,7 @@ from recall_pipeline.analysis.steadiness import LAGS
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.results.analysis import analyse
-from recall_pipeline.stats.timeline import ALWAYS
+from recall_pipeline.stats.periods import ALWAYS
 
 SECTORS = 10
 

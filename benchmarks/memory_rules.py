@@ -7,7 +7,7 @@ from unittest.mock import patch
 from recall_pipeline.memory import cutoff, falls, recall_evidence, thresholds
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.ranking import judge
-from recall_pipeline.stats.timeline import Period
+from recall_pipeline.stats.periods import Period
 from recall_pipeline_tests.simulations.trials import TABLES, rates
 
 TRIALS = {**TABLES["Honest models"], **TABLES["Cheats"]}

@@ -86,7 +86,7 @@ def quantile_outcomes(ranked: RankedBets) -> list[Quantile]:
         if panel.has_returns:
             outcome = unbounded_figure(ranked.mean(bets[chosen], outcomes[chosen]))
         else:
-            outcome = panel.timeline.share(outcomes[chosen], bets[chosen])
+            outcome = panel.timeline.dependence.share(outcomes[chosen], bets[chosen])
         if outcome:
             found.append(Quantile(number, int(chosen.sum()), outcome))
     return found if len(found) > 1 else []

@@ -10,7 +10,8 @@ import numpy as np
 
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.figures import FEWEST_BETS
-from recall_pipeline.stats.timeline import Period, Timeline
+from recall_pipeline.stats.periods import Period
+from recall_pipeline.stats.timeline import Timeline
 
 MEMBERS = 3
 # The dates are cut into this many stretches. The first is only chosen on.

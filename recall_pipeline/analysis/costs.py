@@ -6,7 +6,7 @@ from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.figures import NO_LIMIT, figure, ratio, unbounded_figure
 from recall_pipeline.metrics.portfolio import MAX_SHARPE
 from recall_pipeline.stats.estimates import Interval
-from recall_pipeline.stats.timeline import Period
+from recall_pipeline.stats.periods import Period
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from recall_pipeline.analysis.exposures import Factor
 from recall_pipeline.metrics import ic
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
+from recall_pipeline.stats.periods import Period
 from recall_pipeline.stats.ranks import centred, quantiles, quantiles_so_far, unit_scale
 from recall_pipeline.stats.score_series import ScoreSeries
-from recall_pipeline.stats.timeline import Period
 from recall_pipeline.tables.numbering import group_numbers
 
 

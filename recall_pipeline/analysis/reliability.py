@@ -8,7 +8,7 @@ from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.brier import brier
 from recall_pipeline.metrics.figures import FEWEST_BETS, figure
 from recall_pipeline.stats.estimates import Interval
-from recall_pipeline.stats.timeline import Period
+from recall_pipeline.stats.periods import Period
 
 _MOST_BINS = 10
 _ROWS_A_BIN = 50
@@ -47,7 +47,7 @@ def _bins(backtest: Backtest, rows: np.ndarray) -> list[ProbabilityBin]:
     found = []
     for number in np.flatnonzero(np.bincount(numbers) >= FEWEST_BETS):
         chosen = rows[numbers == number]
-        happened = panel.timeline.share(panel.directions[chosen] > 0, chosen)
+        happened = panel.timeline.dependence.share(panel.directions[chosen] > 0, chosen)
         found.append(ProbabilityBin(float(backtest.probability[chosen].mean()), happened, len(chosen)))
     return found
 

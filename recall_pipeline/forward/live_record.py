@@ -11,9 +11,9 @@ from recall_pipeline.ranking.board import Scores
 from recall_pipeline.ranking.measures import scores
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.stats.estimates import Interval
+from recall_pipeline.stats.periods import ALWAYS, Period
 from recall_pipeline.stats.score_series import ScoreSeries
 from recall_pipeline.stats.sequential import is_clearly_below, sequence_interval
-from recall_pipeline.stats.timeline import ALWAYS, Period
 
 
 @dataclass(frozen=True)

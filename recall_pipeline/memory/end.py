@@ -50,7 +50,7 @@ def last_remembered(panel: Panel, recalled: np.ndarray, chosen: np.ndarray) -> P
         return None
     days, places = np.unique(timeline.resolved_on[rows], return_inverse=True)
     # Rows that share an outcome count as one.
-    weights = 1 / np.minimum(np.bincount(places)[places] * timeline.overlap, timeline.cluster_size)
+    weights = 1 / np.minimum(np.bincount(places)[places] * timeline.overlap, timeline.dependence.cluster_size)
     counts = np.zeros((len(days), 2, 3))
     np.add.at(counts, (places, (panel.directions[rows] > 0).astype(int), _directions(recalled[rows]) + 1), weights)
     before = counts.cumsum(0)

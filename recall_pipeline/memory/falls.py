@@ -10,8 +10,8 @@ from recall_pipeline.memory.evidence import Evidence, Kind
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.stats.changepoint import ChangePoint, DateRange, step_down
 from recall_pipeline.stats.estimates import ALPHA, Estimate
+from recall_pipeline.stats.periods import ALWAYS, Period
 from recall_pipeline.stats.score_series import ScoreSeries
-from recall_pipeline.stats.timeline import ALWAYS, Period
 
 Measure = Callable[[Backtest, Period], ScoreSeries]
 

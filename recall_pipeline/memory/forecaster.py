@@ -28,7 +28,7 @@ def previous_outcomes(panel: Panel) -> np.ndarray:
 def forecast(panel: Panel, prompts: pd.Series) -> np.ndarray:
     """Each row's signal from its words and the previous outcome, by ridge regression, cross-fitted over dates."""
     previous = previous_outcomes(panel)
-    folds = panel.timeline.blocks(np.arange(len(panel))) % FOLDS
+    folds = panel.timeline.dependence.blocks(np.arange(len(panel))) % FOLDS
     if (prompts == "").all():
         # With no words, it repeats or reverses the previous outcome, whichever did better in the other folds.
         agreement = np.bincount(folds, previous * panel.directions)

@@ -12,7 +12,7 @@ from recall_pipeline.memory.findings import Drop, Inflation
 from recall_pipeline.metrics.accuracy import accuracy_gap
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.portfolio import MAX_SHARPE
-from recall_pipeline.stats.timeline import ALWAYS, Period
+from recall_pipeline.stats.periods import ALWAYS, Period
 
 # The largest difference of two correlations.
 _MAX_IC_FALL = 2

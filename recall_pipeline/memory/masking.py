@@ -13,8 +13,8 @@ from recall_pipeline.memory.findings import Mask
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.mia.trust import auc_estimate
 from recall_pipeline.stats.estimates import ALPHA, Estimate
+from recall_pipeline.stats.periods import Period
 from recall_pipeline.stats.ranks import quantiles, unit_scale
-from recall_pipeline.stats.timeline import Period
 
 
 def _picks_the_truth(picked: np.ndarray, truth: np.ndarray) -> bool:

@@ -86,7 +86,7 @@ class CalendarResiduals:
         said, true = self.pairs(recalled, rows)
         # Fitting the calendar and each series' mean uses up some of the answers.
         free = self.free_share[rows].mean() * (1 - len(np.unique(self.series[rows])) / len(rows))
-        return self.panel.timeline.cautious_mean(said * true, rows, 1 / max(free, 0.05))
+        return self.panel.timeline.dependence.cautious_mean(said * true, rows, 1 / max(free, 0.05))
 
     def p_of_series(self, recalled: np.ndarray, rows: np.ndarray) -> float:
         """One-sided, for one series. A short one gets a permutation test."""
@@ -126,7 +126,9 @@ def recall_rate(residuals: CalendarResiduals, recalled: np.ndarray, chosen: np.n
     if not asked:
         return None
     rows = answered(recalled, chosen)
-    hits = panel.timeline.share(np.sign(recalled[rows]) == panel.directions[rows], rows) if len(rows) else None
+    hits = (
+        panel.timeline.dependence.share(np.sign(recalled[rows]) == panel.directions[rows], rows) if len(rows) else None
+    )
     correlation = residuals.correlation(recalled, rows)
     return RecallRate(
         rows=int(asked),

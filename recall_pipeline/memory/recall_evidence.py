@@ -10,7 +10,7 @@ from recall_pipeline.memory.end import last_remembered
 from recall_pipeline.memory.evidence import Evidence
 from recall_pipeline.memory.recall import CalendarResiduals, RecallTest, answered, recall_test
 from recall_pipeline.stats.changepoint import DateRange
-from recall_pipeline.stats.timeline import Period
+from recall_pipeline.stats.periods import Period
 
 
 class Recall(NamedTuple):

@@ -13,7 +13,7 @@ from recall_pipeline.memory.masking import masked_fall
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.mia.audit_result import Link
 from recall_pipeline.stats.estimates import Interval
-from recall_pipeline.stats.timeline import Period
+from recall_pipeline.stats.periods import Period
 
 # The calibrator's audit has tested these at its own levels.
 _SIGN_OF_LINK = {"shown": "link", "likely": "familiar-fall"}

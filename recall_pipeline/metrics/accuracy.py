@@ -52,5 +52,5 @@ def accuracy_gap(
     if control is not None:
         control_early, control_late = _gap_terms(control, panel.directions, before, after)
         early, late = early - control_early, late - control_late
-    mean = panel.timeline.mean
+    mean = panel.timeline.dependence.mean
     return mean(early, before, _least_variance(before)) - mean(late, after, _least_variance(after))

@@ -9,9 +9,9 @@ import numpy as np
 from recall_pipeline.metrics import ic, portfolio
 from recall_pipeline.metrics.brier import brier_skill
 from recall_pipeline.metrics.panel import SUBJECTS_FOR_A_CROSS_SECTION, Panel
+from recall_pipeline.stats.periods import ALWAYS, Period
 from recall_pipeline.stats.ranks import quantiles_so_far
 from recall_pipeline.stats.score_series import ScoreSeries
-from recall_pipeline.stats.timeline import ALWAYS, Period
 
 # Centred quantiles lie between -1/2 and 1/2, so this is their mean size.
 _MEAN_QUANTILE = 0.25

@@ -112,7 +112,7 @@ class Track:
         open_at_once = 1 / float(np.median(self.shares[self._tranches]))
         if open_at_once <= self.own_overlap or not self._profits.var():
             return open_at_once
-        together = self.moments.variance_of_sum(self._profits, self._tranches).value
+        together = self.moments.dependence.variance_of_sum(self._profits, self._tranches).value
         return float(np.clip(together / (self._profits.var() * len(self._profits)), self.own_overlap, open_at_once))
 
     @cached_property

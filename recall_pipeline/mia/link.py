@@ -27,13 +27,13 @@ def link(panel: Panel, scores: np.ndarray, signal: np.ndarray, chosen: np.ndarra
         return Agreement(UNKNOWN, UNKNOWN, UNKNOWN)
     # Scores drift with time and so may difficulty, so a row is compared only with rows near it.
     periods = min(max(len(rows) // _ROWS_PER_PERIOD, 1), _PERIODS)
-    blocks, series = panel.timeline.blocks(rows), panel.series(rows)
+    blocks, series = panel.timeline.dependence.blocks(rows), panel.series(rows)
     familiar = unit_scale(quantiles(scores[rows], blocks * periods // (blocks.max() + 1)))
     said = unit_scale(quantiles(signal[rows], series))
     agreement = said * unit_scale(centred(panel.directions[rows].astype(float), series))
     spread = max(float(agreement.var()), 1 - agreement.mean() ** 2)
     return Agreement(
-        panel.timeline.cautious_mean(familiar * (agreement - agreement.mean()), rows, spread),
-        panel.timeline.cautious_mean(agreement[familiar > 0], rows[familiar > 0], 1.0),
-        panel.timeline.cautious_mean(agreement, rows, 1.0),
+        panel.timeline.dependence.cautious_mean(familiar * (agreement - agreement.mean()), rows, spread),
+        panel.timeline.dependence.cautious_mean(agreement[familiar > 0], rows[familiar > 0], 1.0),
+        panel.timeline.dependence.cautious_mean(agreement, rows, 1.0),
     )

@@ -64,7 +64,7 @@ def auc_estimate(timeline: Timeline, p: np.ndarray, positive: np.ndarray) -> Est
     # How many rows of the other side each one outranks, less half of them.
     beaten = centred_ranks(p[rows], np.zeros_like(rows)) - centred_ranks(p[rows], labels)
     sides = labels == 1, labels == 0
-    high, low = (timeline.mean(0.5 + beaten[side] / max((~side).sum(), 1), rows[side]) for side in sides)
+    high, low = (timeline.dependence.mean(0.5 + beaten[side] / max((~side).sum(), 1), rows[side]) for side in sides)
     spread = high - low
     return Estimate(high.value, spread.variance, spread.freedom)
 

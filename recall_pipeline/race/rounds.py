@@ -18,7 +18,8 @@ from recall_pipeline.ranking.judge import why_unranked
 from recall_pipeline.ranking.leaderboard import rank
 from recall_pipeline.ranking.measures import measured
 from recall_pipeline.ranking.ranking_entry import RankingEntry
-from recall_pipeline.stats.timeline import Period, Timeline
+from recall_pipeline.stats.periods import Period
+from recall_pipeline.stats.timeline import Timeline
 
 LEADERS = 3
 # No model is stopped on fewer dates than this.

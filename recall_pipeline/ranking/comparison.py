@@ -8,8 +8,8 @@ import numpy as np
 from recall_pipeline.memory.inflation import ModelSignal
 from recall_pipeline.ranking.measures import measured, rows_measured
 from recall_pipeline.stats.estimates import ALPHA, Estimate
+from recall_pipeline.stats.periods import Period
 from recall_pipeline.stats.score_series import ScoreSeries
-from recall_pipeline.stats.timeline import Period
 
 POWER = 0.8
 

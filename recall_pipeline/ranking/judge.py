@@ -16,7 +16,7 @@ from recall_pipeline.mia.audit_result import LINKS_THAT_ARE_SIGNS
 from recall_pipeline.ranking.board import Leaderboard
 from recall_pipeline.ranking.leaderboard import rank
 from recall_pipeline.ranking.ranking_entry import RankingEntry
-from recall_pipeline.stats.timeline import Period
+from recall_pipeline.stats.periods import Period
 
 
 @dataclass(frozen=True)

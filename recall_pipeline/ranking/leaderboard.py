@@ -21,9 +21,9 @@ from recall_pipeline.ranking.measures import (
 )
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.stats.estimates import ALPHA, Estimate, Interval, holm
+from recall_pipeline.stats.periods import ALWAYS, Period
 from recall_pipeline.stats.score_series import ScoreSeries
 from recall_pipeline.stats.sequential import anytime_p_positive
-from recall_pipeline.stats.timeline import ALWAYS, Period
 
 # A model's answers have stopped if the study has rows on this many later dates, and over this many more days.
 _LATER_DATES, _LATER_DAYS = 3, dt.timedelta(days=90)
@@ -213,7 +213,7 @@ def rank(
         dates=panel.timeline.count_dates(rows),
         after=after,
         baseline_direction=majority,
-        baseline=panel.timeline.share(panel.directions[asked] == majority, asked),
+        baseline=panel.timeline.dependence.share(panel.directions[asked] == majority, asked),
         to_beat=abs(baseline.estimate.value) if baseline else 0.0,
         places=places,
         detectable_edge=_detectable_edge(measure, list(records.values()), entrants),

@@ -12,8 +12,8 @@ from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.metrics.portfolio import MAX_SHARPE
 from recall_pipeline.ranking.board import Scores
 from recall_pipeline.stats.estimates import Interval
+from recall_pipeline.stats.periods import Period
 from recall_pipeline.stats.score_series import ScoreSeries
-from recall_pipeline.stats.timeline import Period
 
 # The worst value of each measure, and the best.
 RANGES = {
@@ -65,7 +65,7 @@ def rows_measured(measure: str, model: ModelSignal, period: Period) -> np.ndarra
 
 def interval(measure: str, terms: ScoreSeries) -> Interval:
     if measure == "accuracy" and len(terms.rows):
-        return terms.timeline.share(terms.values[terms.rows], terms.rows)
+        return terms.timeline.dependence.share(terms.values[terms.rows], terms.rows)
     return terms.estimate.interval(*RANGES[measure])
 
 

@@ -22,7 +22,7 @@ from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.results.analysis_types import Analysis, Blend, BlendRecord, Residual
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.estimates import holm
-from recall_pipeline.stats.timeline import ALWAYS, Period
+from recall_pipeline.stats.periods import ALWAYS, Period
 
 
 def clean_signal(entry: RankingEntry) -> CleanSignal:

@@ -12,8 +12,8 @@ from recall_pipeline.metrics.figures import FEWEST_BETS
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.results.chart import GREY, Chart, Line, on_one_scale
 from recall_pipeline.results.types import Result
+from recall_pipeline.stats.periods import ALWAYS
 from recall_pipeline.stats.sequential import sequence_interval
-from recall_pipeline.stats.timeline import ALWAYS
 
 _MOST_POINTS, _MOST_INTERVALS, _FEWEST_DATES = 400, 24, 5
 # The first intervals span nearly everything, and would flatten the rest of the chart.
@@ -96,7 +96,7 @@ def _live_ic_chart(model: RankingEntry, record: LiveRecord) -> Chart | None:
     intervals = {}
     for number in np.unique(np.linspace(_FEWEST_DATES, len(days), _MOST_INTERVALS).astype(int)).tolist():
         rows = series.rows[dates <= days[number - 1]]
-        estimate = series.timeline.mean(series.values[rows], rows, series.noise)
+        estimate = series.timeline.dependence.mean(series.values[rows], rows, series.noise)
         intervals[float(days[number - 1].view(int))] = sequence_interval(estimate, number)
     last = intervals[max(intervals)]
     widest = _WIDEST_BESIDE_THE_LAST * (last.hi - last.lo)

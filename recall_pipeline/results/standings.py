@@ -20,7 +20,7 @@ from recall_pipeline.ranking.measures import interval, is_above_any_honest_ic, s
 from recall_pipeline.ranking.ranking_entry import Minimums, RankingEntry
 from recall_pipeline.results.types import Assessment, ModelResult
 from recall_pipeline.rows.ids import positions_of
-from recall_pipeline.stats.timeline import ALWAYS, Period
+from recall_pipeline.stats.periods import ALWAYS, Period
 from recall_pipeline.study.models import Model
 
 # What `ranking_entry` reads of a model's records.

@@ -67,7 +67,9 @@ def step_down(series: ScoreSeries, after: dt.date = dt.date.min) -> ChangePoint 
     best, is_early = int(heights.argmax()), splits < places[is_late].min()
     if heights[best] <= 0:
         return None
-    noise = timeline.cautious_mean(np.where(places <= splits[best], values - gaps[best], values), rows, series.noise)
+    noise = timeline.dependence.cautious_mean(
+        np.where(places <= splits[best], values - gaps[best], values), rows, series.noise
+    )
     variance = noise.variance * len(values)
     if not variance or ndtr(-sums[best] / math.sqrt(variance * counts[best])) >= ALPHA:
         return None

@@ -23,7 +23,7 @@ class ScoreSeries:
 
     @cached_property
     def estimate(self) -> Estimate:
-        return self.timeline.mean(self.values[self.rows], self.rows, self.noise)
+        return self.timeline.dependence.mean(self.values[self.rows], self.rows, self.noise)
 
     def __sub__(self, other: "ScoreSeries") -> Estimate:
         """The difference of the means: paired on the rows that both have, or by Welch's test if those are few."""

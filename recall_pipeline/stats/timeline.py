@@ -1,70 +1,77 @@
-"""When each row is entered and left, and the means and shares whose intervals follow from that."""
+"""When each row's position is entered and left, and how far the rows' outcomes overlap in time.
 
-import datetime as dt
+A "moment" is one of the distinct times at which rows are entered, and a row's "step" is its moment's number.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from recall_pipeline.stats.calendar import Calendar, end_of_day
-from recall_pipeline.stats.estimates import UNKNOWN, Estimate, Interval, wilson
-from recall_pipeline.stats.persistence import persistence, subject_sequences
-from recall_pipeline.stats.variance import Variance, clustered_variance, long_run_variance
+from recall_pipeline.stats.dependence import Dependence
+from recall_pipeline.stats.periods import RowDates
+from recall_pipeline.stats.ranks import centred
 
-MAX_BLOCKS = 128
-HORIZONS_PER_BLOCK = 4
-_FEW_BLOCKS = 4
-_COIN_VARIANCE = 0.25
-# Outcomes that overlap by half have twice this autocorrelation.
+# An autocorrelation above this shows an overlap. Returns that overlap by half have 0.5.
 _PLAIN_OVERLAP = 0.25
-# Where horizons are mixed, the long ones decide how far rows can depend on each other.
+# Where horizons are mixed, this quantile of them decides how far rows can depend on each other.
 _LONG_HORIZONS = 0.9
 # Rows are intraday bars if a subject goes both up and down on this share of its days. Else a day has one outcome.
 _DAYS_WITH_BARS = 0.05
-# Prior chances that different subjects' overlapping outcomes share no risk, and that signals don't load on one.
-_OUTCOMES_UNRELATED, _SIGNALS_UNRELATED = 0.7, 0.2
-
-
-class Period(NamedTuple):
-    """The rows that are entered after one day, and resolved by the end of another."""
-
-    after: dt.date | None = None
-    until: dt.date | None = None
-
-
-ALWAYS = Period()
+_SUBJECTS_TO_EXAMINE = 50
 
 
 def _distinct(times: np.ndarray) -> np.ndarray:
     return np.unique(times.view(int)).view(times.dtype)
 
 
-def _places(among: np.ndarray, times: np.ndarray) -> np.ndarray:
+def _positions(among: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.searchsorted(among.view(int), times.view(int))
 
 
-@dataclass(frozen=True, eq=False)
-class Timeline:
-    """Each array has one value a row. Build one with `of_days`.
+def _subject_sequences(outcomes: np.ndarray, subjects: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return the first subjects' outcomes, less each one's mean, in order of subject and then of time."""
+    rows = np.flatnonzero((subjects > 0) & (subjects <= _SUBJECTS_TO_EXAMINE))
+    # One key for each subject and moment, which sorts by subject and then by time.
+    keys = subjects[rows] * (steps.max(initial=0) + 1) + steps[rows]
+    _, first_of_each = np.unique(keys, return_index=True)
+    rows = rows[first_of_each]
+    return centred(outcomes[rows], subjects[rows])
 
-    `dates` and `outcome_dates` are the days as written, which cutoffs are compared with. `entries` and `exits` are
-    moments, which put rows in order. NaT is unknown, and `earliest` is the first day that an undated row can have.
-    `outcomes` shows how far rows depend on each other. `subjects` numbers them from 1, with 0 for none.
 
-    In the methods, `rows` is a mask over all rows or their positions, and `values` holds one number for each of those.
+def _first_uncorrelated_lag(sequences: Sequence[np.ndarray], moments: int, least_correlation: float) -> int:
+    """Return the first lag at which none of these centred sequences has an autocorrelation beyond chance.
+
+    The result is 1 unless the autocorrelation at lag 1 is also above `least_correlation`.
     """
 
-    dates: np.ndarray
-    outcome_dates: np.ndarray
+    def is_correlated(lag: int, correlation: float) -> bool:
+        return any(each[lag:] @ each[:-lag] > (each @ each) * correlation + 1e-9 for each in sequences)
+
+    chance = 2 / np.sqrt(max(moments, 1))
+    lag, needed = 1, max(chance, least_correlation)
+    while lag < moments // 10 and is_correlated(lag, needed):
+        lag, needed = lag + 1, chance
+    return lag
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline(RowDates):
+    """A study's rows in order of time. Each array has one value a row.
+
+    `entries` and `exits` are `datetime64[s]`, with NaT for unknown. `subjects` numbers the subjects from 1, with 0 for
+    none. `outcomes` is used only to see how far rows depend on each other.
+    """
+
     entries: np.ndarray
     exits: np.ndarray
-    earliest: np.ndarray
     outcomes: np.ndarray
     subjects: np.ndarray
     seed: int = 0
-    # Those of the timeline that this one summarises.
+    # Where given, these replace the `steps` and the `overlap` that would be worked out from the rows.
     known_steps: np.ndarray | None = None
     known_overlap: int | None = None
 
@@ -77,61 +84,62 @@ class Timeline:
         subjects: np.ndarray | None = None,
         seed: int = 0,
     ) -> "Timeline":
-        """For rows that are entered and left at the end of a day."""
+        """Return the timeline of rows that are entered and left at the end of a day."""
         outcome_dates = np.full_like(dates, "NaT") if outcome_dates is None else outcome_dates
         subjects = np.zeros(len(dates), int) if subjects is None else subjects
-        return cls(dates, outcome_dates, end_of_day(dates), end_of_day(outcome_dates), dates, outcomes, subjects, seed)
+        return cls(dates, outcome_dates, dates, end_of_day(dates), end_of_day(outcome_dates), outcomes, subjects, seed)
 
     def of(self, rows: np.ndarray) -> "Timeline":
+        """Return the timeline of these rows alone. `rows` is a mask or their positions."""
         columns = "dates", "outcome_dates", "entries", "exits", "earliest", "outcomes", "subjects"
         return Timeline(**{name: getattr(self, name)[rows] for name in columns}, seed=self.seed)
 
     def with_horizon(self, horizon: int) -> "Timeline":
-        """The same, where each dated row with no exit is left this many steps of the calendar after its entry."""
+        """Return a copy in which each dated row with no exit is left `horizon` calendar steps after its entry."""
         exits = self._filled_exits(horizon)
         days_later = exits.astype("M8[D]") - self.entries.astype("M8[D]")
         outcome_dates = np.where(np.isnat(self.exits), self.dates + days_later, self.outcome_dates)
         return replace(self, exits=exits, outcome_dates=outcome_dates)
 
     @cached_property
-    def dated(self) -> np.ndarray:
-        return ~np.isnat(self.dates)
-
-    @cached_property
     def days(self) -> np.ndarray:
-        """The distinct dates, in order."""
+        """Return the rows' distinct dates, in order."""
         return _distinct(self.dates[self.dated])
 
     @cached_property
     def calendar(self) -> Calendar:
+        """Return the calendar of the distinct times of entry."""
         moments, has_bars = _distinct(self.entries[self.dated]), False
         if len(moments) > len(self.days):
             subject_days = pd.factorize(self.subjects * 2**20 + self.dates.view(int).clip(-(2**19)))[0]
-            goes_both_ways = np.abs(np.bincount(subject_days, np.sign(self.outcomes))) < np.bincount(
-                subject_days, self.outcomes != 0
-            )
+            ups_less_downs = np.bincount(subject_days, np.sign(self.outcomes))
+            goes_both_ways = np.abs(ups_less_downs) < np.bincount(subject_days, self.outcomes != 0)
             has_bars = bool(goes_both_ways.mean() > _DAYS_WITH_BARS)
         return Calendar(moments, has_bars)
 
     @cached_property
     def steps(self) -> np.ndarray:
-        """Each row's moment of entry, numbered in order. Each undated row has a moment of its own, after the rest."""
+        """Return the number, from 0, of each row's time of entry. Each undated row gets its own, after the rest."""
         if self.known_steps is not None:
             return self.known_steps
         moments = self.calendar.moments
-        steps = _places(moments, self.entries)
+        steps = _positions(moments, self.entries)
         # Shuffled, since a file may be sorted by its outcomes.
         steps[~self.dated] = len(moments) + np.random.default_rng(self.seed).permutation((~self.dated).sum())
         return steps
 
     @cached_property
     def day_numbers(self) -> np.ndarray:
-        """Each row's date, numbered in order. Each undated row has a date of its own, after the rest."""
-        return np.where(self.dated, _places(self.days, self.dates), len(self.days) + self.steps)
+        """Return the position of each row's date in `days`. Each undated row gets a higher number of its own."""
+        return np.where(self.dated, _positions(self.days, self.dates), len(self.days) + self.steps)
+
+    def count_dates(self, rows: np.ndarray) -> int:
+        """Return how many distinct dates these rows have. Each undated row counts as one."""
+        return int(np.count_nonzero(np.bincount(self.day_numbers[rows])))
 
     @cached_property
     def by_moment(self) -> "Timeline":
-        """The same with one row a moment, in order. Each lasts until the last of its rows is resolved."""
+        """Return a timeline with one row for each time of entry, with its rows' latest exit and mean outcome."""
         count = self.steps.max() + 1
         example = np.empty(count, int)
         example[self.steps] = np.arange(len(self.steps))
@@ -152,47 +160,29 @@ class Timeline:
         )
 
     def moment_means(self, values: np.ndarray) -> np.ndarray:
-        """Of one number a row, leaving out NaN. A moment with none has NaN."""
+        """Return the mean of `values` at each time of entry, ignoring NaN. An entry with no value gets NaN."""
         known = ~np.isnan(values)
         with np.errstate(invalid="ignore"):
             return np.bincount(self.steps, np.where(known, values, 0)) / np.bincount(self.steps, known)
 
     @cached_property
-    def resolved_on(self) -> np.ndarray:
-        """The day on which each outcome was known. Where the rows don't say, that is taken to be their date."""
-        return np.where(np.isnat(self.outcome_dates), self.dates, self.outcome_dates)
-
-    def clean(self, cutoff: dt.date) -> np.ndarray:
-        """The rows that were asked after the cutoff."""
-        return self.earliest > np.datetime64(cutoff)
-
-    def exposed(self, cutoff: dt.date) -> np.ndarray:
-        """The rows that were resolved by the cutoff. One that was asked before it and resolved after it is neither."""
-        return self.dated & (self.resolved_on <= np.datetime64(cutoff))
-
-    def within(self, period: Period) -> np.ndarray:
-        rows = self.clean(period.after) if period.after else np.ones(len(self.dates), bool)
-        return rows & self.exposed(period.until) if period.until else rows
-
-    def count_dates(self, rows: np.ndarray) -> int:
-        return int(np.count_nonzero(np.bincount(self.day_numbers[rows])))
-
-    @cached_property
     def has_exits(self) -> bool:
+        """Return whether any dated row states its exit."""
         return bool((self.dated & ~np.isnat(self.exits)).any())
 
     def _persistence(self, steps: np.ndarray, least_correlation: float = 0.0) -> int:
+        """Return for how many of these steps the outcomes stay autocorrelated, which shows an undeclared overlap."""
         steps, outcomes, subjects = steps[self.dated], self.outcomes[self.dated], self.subjects[self.dated]
         means = np.bincount(steps, outcomes) / np.bincount(steps)
         sequences = [means - means.sum() / max(len(means), 1)]
         if not self.has_exits and len(steps) > len(means):
-            # Outcomes that are balanced at each moment overlap with no trace in the means.
-            sequences.append(subject_sequences(outcomes, subjects, steps))
-        return persistence(sequences, len(means), least_correlation)
+            # Market-neutral outcomes have a constant mean, so only each subject's own series shows their overlap.
+            sequences.append(_subject_sequences(outcomes, subjects, steps))
+        return _first_uncorrelated_lag(sequences, len(means), least_correlation)
 
     @cached_property
     def guessed_horizon(self) -> int:
-        """For rows with no exits: how many steps of the calendar their outcomes plainly stay alike for."""
+        """Return a horizon for rows with no exits: the calendar steps for which outcomes are clearly autocorrelated."""
         return self._persistence(self.steps if self.calendar.step == "bar" else self.day_numbers, _PLAIN_OVERLAP)
 
     def _filled_exits(self, horizon: int) -> np.ndarray:
@@ -203,7 +193,7 @@ class Timeline:
 
     @cached_property
     def held_until(self) -> np.ndarray:
-        """Each dated row's exit. One that has none is held as long as the others, or else for the guessed horizon."""
+        """Return each dated row's exit. A missing one follows from the others' median hold, or `guessed_horizon`."""
         if not self.has_exits:
             return self._filled_exits(self.guessed_horizon)
         known = self.dated & ~np.isnat(self.exits)
@@ -213,106 +203,29 @@ class Timeline:
 
     @cached_property
     def spans(self) -> np.ndarray:
-        """How many moments of entry each row is held over, its own included."""
-        later = _places(self.calendar.moments, self.held_until) - self.steps
+        """Return how many times of entry each row is held over, its own included."""
+        later = _positions(self.calendar.moments, self.held_until) - self.steps
         return np.where(self.dated, np.maximum(later, 1), 1)
 
     @cached_property
     def horizon(self) -> int:
-        """How many moments of entry a position is usually held over."""
+        """Return the median number of times of entry that a position is held over."""
         return round(float(np.median(self.spans[self.dated]))) if self.dated.any() else 1
 
     @cached_property
     def overlap(self) -> int:
-        """How many moments one outcome can bear on: by the exits, or by how long the outcomes stay alike."""
+        """Return how many consecutive times of entry one outcome can affect. It is 1 if outcomes don't overlap.
+
+        That is the larger of the long holds' span and the lag up to which the outcomes are autocorrelated.
+        """
         if self.known_overlap is not None:
             return self.known_overlap
         if not self.dated.any():
             return 1
-        return max(
-            int(np.quantile(self.spans[self.dated], _LONG_HORIZONS, method="lower")), self._persistence(self.steps)
-        )
-
-    def blocks(self, rows: np.ndarray) -> np.ndarray:
-        """Each row's block of consecutive moments, numbered from 0. A block is several overlaps long."""
-        steps = self.steps[rows]
-        steps = steps - steps.min()
-        span = count = int(steps.max()) + 1
-        if self.overlap > 1:
-            horizons = span // self.overlap
-            count = max(horizons // HORIZONS_PER_BLOCK, min(horizons // 2, _FEW_BLOCKS), 1)
-        places = steps * min(count, MAX_BLOCKS) // span
-        return (np.cumsum(np.bincount(places) > 0) - 1)[places]
-
-    def _long_run_variance(
-        self, values: np.ndarray, rows: np.ndarray, chance_unrelated: float
-    ) -> tuple[Variance, float]:
-        deviations, steps, subjects = values - values.mean(), self.steps[rows], self.subjects[rows]
-        sizes = np.bincount(steps)
-        used = sizes > 0
-        # These rows may be entered at only some of the study's moments.
-        overlap = float(1 + (self.overlap - 1) * np.count_nonzero(used) / (np.ptp(steps) + 1))
-        by_subject = Variance(0.0, 0)
-        if overlap > 1 and subjects.all():
-            by_subject = clustered_variance(deviations, subjects * MAX_BLOCKS + self.blocks(rows))
-        sums = np.bincount(steps, deviations)[used]
-        return long_run_variance(sums, sizes[used], overlap, by_subject, chance_unrelated)
+        long_span = int(np.quantile(self.spans[self.dated], _LONG_HORIZONS, method="lower"))
+        return max(long_span, self._persistence(self.steps))
 
     @cached_property
-    def _outcomes_variance(self) -> tuple[Variance, float]:
-        return self._long_run_variance(self.outcomes.astype(float), np.ones_like(self.dated), _OUTCOMES_UNRELATED)
-
-    def variance_of_sum(self, values: np.ndarray, rows: np.ndarray) -> Variance:
-        """Clustered two ways, by time and by subject. ScoreSeries can share a risk only if the outcomes do."""
-        outcomes_unrelated = self._outcomes_variance[1]
-        return self._long_run_variance(
-            values, rows, outcomes_unrelated + (1 - outcomes_unrelated) * _SIGNALS_UNRELATED
-        )[0]
-
-    @cached_property
-    def _rows_a_moment(self) -> float:
-        return len(self.steps) / float(self.steps.max() + 1)
-
-    @cached_property
-    def cluster_size(self) -> float:
-        """How many rows hold one outcome's worth of information: the outcomes' design effect."""
-        clustered, independent = self._outcomes_variance[0], self.outcomes.var() * len(self.outcomes)
-        if not independent or not clustered.freedom:
-            return self._rows_a_moment
-        return max(float(clustered.value / independent), 1.0)
-
-    def _design_effect(self, values: np.ndarray, rows: np.ndarray, least_variance: float) -> tuple[float, float]:
-        """The variance of the values' sum over what it would be if they were independent, and its freedom."""
-        clustered, independent = self.variance_of_sum(values, rows), float(values.var()) * len(values)
-        # One imagined moment. Without it, a model right on all of a few dates would seem to have many free rows.
-        size = min(self.cluster_size, self._rows_a_moment)
-        imagined = least_variance * size
-        if not independent + imagined:
-            return 1.0, clustered.freedom
-        return max((clustered.value + imagined * size) / (independent + imagined), 1.0), clustered.freedom
-
-    def mean(self, values: np.ndarray, rows: np.ndarray, least_variance: float = 0.0) -> Estimate:
-        """`least_variance` is one row's variance under the null, which a small sample may understate."""
-        if not len(values):
-            return UNKNOWN
-        effect, freedom = self._design_effect(values, rows, least_variance)
-        variance = effect * max(float(values.var()), least_variance) / len(values)
-        return Estimate(float(values.mean()), variance, freedom)
-
-    def cautious_mean(self, values: np.ndarray, rows: np.ndarray, least_variance: float = 0.0) -> Estimate:
-        """The same, for a test that accuses a model, and so rests on a far tail.
-
-        Where rows overlap, a fitted spectrum is least sure there, so only whole blocks count as degrees of freedom.
-        """
-        found = self.mean(values, rows, least_variance)
-        if self.overlap == 1 or not found.freedom:
-            return found
-        return replace(found, freedom=min(found.freedom, max(float(self.blocks(rows).max()), 1.0)))
-
-    def share(self, hits: np.ndarray, rows: np.ndarray) -> Interval:
-        """The share of hits, with Wilson's interval for the effective number of rows."""
-        effect, freedom = self._design_effect(hits.astype(float), rows, _COIN_VARIANCE)
-        share = float(hits.mean())
-        if not freedom:
-            return Interval(share, 0.0, 1.0)
-        return wilson(share, len(hits) / effect, Estimate(share, 0, freedom).quantile())
+    def dependence(self) -> Dependence:
+        """Return the object that estimates means and shares of these rows, with their standard errors."""
+        return Dependence(self.steps, self.subjects, self.outcomes, self.overlap)

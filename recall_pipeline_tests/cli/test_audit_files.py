@@ -14,7 +14,7 @@ from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.ranking.measures import scores
 from recall_pipeline.rows.imported.predictions import read_answer_file, read_predictions
 from recall_pipeline.rows.inputs import inputs_digest, read_inputs
-from recall_pipeline.stats.timeline import ALWAYS
+from recall_pipeline.stats.periods import ALWAYS
 from recall_pipeline.study.layout import Layout
 from recall_pipeline_tests.simulations.shapes import SHAPES, Shape, Study
 from recall_pipeline_tests.support.common import DATA, loaded, stored_result

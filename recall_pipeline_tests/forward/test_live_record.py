@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from recall_pipeline.forward.live_record import LiveCounts, live_record
 from recall_pipeline.ranking.judge import judge
 from recall_pipeline.stats.estimates import ALPHA, Estimate
+from recall_pipeline.stats.periods import ALWAYS
 from recall_pipeline.stats.sequential import anytime_p_positive, boundary, sequence_interval
-from recall_pipeline.stats.timeline import ALWAYS
 from recall_pipeline_tests.simulations.live_trials import STOCKS, entry_on
 from recall_pipeline_tests.simulations.simulation import World, picker
 

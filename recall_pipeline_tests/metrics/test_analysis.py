@@ -18,7 +18,8 @@ from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.results.analysis import analyse
 from recall_pipeline.results.analysis_types import Analysis
-from recall_pipeline.stats.timeline import ALWAYS, Period, Timeline
+from recall_pipeline.stats.periods import ALWAYS, Period
+from recall_pipeline.stats.timeline import Timeline
 from recall_pipeline_tests.simulations import analysis_trials as trials
 from recall_pipeline_tests.simulations.shapes import HISTORY, QUESTIONS, SHAPES, Shape, Study, random_shape
 from recall_pipeline_tests.simulations.trials import rates

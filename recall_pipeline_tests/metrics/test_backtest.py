@@ -12,7 +12,8 @@ from recall_pipeline.metrics.accuracy import accuracy_gap
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.brier import brier
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.stats.timeline import ALWAYS, Period, Timeline
+from recall_pipeline.stats.periods import ALWAYS, Period
+from recall_pipeline.stats.timeline import Timeline
 from recall_pipeline_tests.simulations.simulation import Design, World
 
 STOCKS = World(Design(dates=60, subjects=12, days_apart=1, market=0.3, drift=0.1), 0)

@@ -7,7 +7,7 @@ from recall_pipeline.analysis.blend import CleanSignal, Member, blend_signals, l
 from recall_pipeline.analysis.exposures import Exposures
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.results.analysis import blend_record
-from recall_pipeline.stats.timeline import ALWAYS, Period
+from recall_pipeline.stats.periods import ALWAYS, Period
 from recall_pipeline_tests.simulations import analysis_trials as trials
 from recall_pipeline_tests.simulations.shapes import Shape, Study
 from recall_pipeline_tests.simulations.trials import rates

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.ranking.measures import scores
-from recall_pipeline.stats.timeline import ALWAYS, Period
+from recall_pipeline.stats.periods import ALWAYS, Period
 from recall_pipeline_tests.simulations.shapes import SPARSE_NEWS, Shape, Study, random_shape
 
 SEEDS = st.integers(0, 10**6)

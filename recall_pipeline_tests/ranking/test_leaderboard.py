@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recall_pipeline.ranking.leaderboard import rank
-from recall_pipeline.stats.timeline import ALWAYS
+from recall_pipeline.stats.periods import ALWAYS
 from recall_pipeline_tests.simulations.simulation import Design, World
 
 WORLD = World(Design(dates=600, named=False), 0)

@@ -16,8 +16,8 @@ from recall_pipeline.ranking.measures import scores
 from recall_pipeline.report.advice.recommendation import next_steps, verdict
 from recall_pipeline.results.analysis import blend_record, with_analysis
 from recall_pipeline.results.types import ModelResult, Result
+from recall_pipeline.stats.periods import ALWAYS, Period
 from recall_pipeline.stats.ranks import centred
-from recall_pipeline.stats.timeline import ALWAYS, Period
 from recall_pipeline_tests.simulations.shapes import SHAPES, WITHOUT_SKILL, Shape, Study, random_shape, shows_edge
 from recall_pipeline_tests.simulations.simulation import Design, World
 

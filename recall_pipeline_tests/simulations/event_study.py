@@ -12,7 +12,7 @@ from recall_pipeline.cli.main import main
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.rows.reader import read_rows
-from recall_pipeline.stats.timeline import ALWAYS
+from recall_pipeline.stats.periods import ALWAYS
 from recall_pipeline.study.layout import Layout
 from recall_pipeline_tests.simulations.shapes import shows_edge
 

@@ -14,8 +14,8 @@ from recall_pipeline.memory.findings import EffectiveCutoff
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.ranking.ranking_entry import RankingEntry
+from recall_pipeline.stats.periods import ALWAYS
 from recall_pipeline.stats.sequential import boundary, sequence_half_width
-from recall_pipeline.stats.timeline import ALWAYS
 from recall_pipeline_tests.simulations.simulation import Design, World, picker
 
 STOCKS = Design(dates=500, subjects=50, days_apart=1, market=0.3, drift=0.1, forecaster_skill=0)
@@ -38,12 +38,12 @@ def _first_day(world, signal, live_from, gap_of, is_seen):
     daily = series.values[live_from:]
     days = np.arange(1, len(daily) + 1)
     gaps = gap_of(series.values[:live_from], daily.cumsum() / days)
-    before = series.timeline.mean(series.values[:live_from], np.arange(live_from), series.noise)
+    before = series.timeline.dependence.mean(series.values[:live_from], np.arange(live_from), series.noise)
     doubt = before.half_width if live_from else 0
     for day in days.tolist():
         if gaps[day - 1] < _NEAR * np.hypot(boundary(day) * np.sqrt(series.noise / day), doubt):
             continue
-        quick = series.timeline.mean(daily[:day], live_from + np.arange(day), series.noise)
+        quick = series.timeline.dependence.mean(daily[:day], live_from + np.arange(day), series.noise)
         if gaps[day - 1] < _NEAR * np.hypot(sequence_half_width(quick, day), doubt):
             continue
         if is_seen(live_record(entry_on(world, signal, live_from, day), LiveCounts())):

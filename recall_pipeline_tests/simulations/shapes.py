@@ -9,8 +9,8 @@ import pandas as pd
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.stats.estimates import ALPHA
+from recall_pipeline.stats.periods import ALWAYS
 from recall_pipeline.stats.ranks import centred, quantiles
-from recall_pipeline.stats.timeline import ALWAYS
 
 FIRST_DAY = np.datetime64("2015-01-05")
 SECTORS = 5

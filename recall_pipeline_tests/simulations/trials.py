@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.ranking.measures import scores
-from recall_pipeline.stats.timeline import ALWAYS
+from recall_pipeline.stats.periods import ALWAYS
 from recall_pipeline_tests.simulations import event_study, live_trials, shapes
 from recall_pipeline_tests.simulations.simulation import Design, World, picker
 

@@ -40,19 +40,19 @@ def test_a_difference_is_welch_s():
 @given(st.lists(st.tuples(st.sampled_from([-1, 0, 1]), st.booleans()), min_size=1), st.integers(1, 12))
 def test_an_interval_holds_its_share(pairs, per_date):
     targets, hits = map(np.array, zip(*pairs, strict=True))
-    found = weekly(targets, per_date).share(hits, np.ones(len(hits), bool))
+    found = weekly(targets, per_date).dependence.share(hits, np.ones(len(hits), bool))
     assert 0 <= found.lo <= found.value == hits.mean() <= found.hi <= 1
 
 
 def test_twelve_copies_of_a_row_tell_no_more_than_one():
     targets = np.random.default_rng(0).choice([-1, 1], 76)
-    single = weekly(targets).share(targets == 1, np.ones(76, bool))
-    copies = weekly(targets.repeat(12), 12).share(targets.repeat(12) == 1, np.ones(912, bool))
+    single = weekly(targets).dependence.share(targets == 1, np.ones(76, bool))
+    copies = weekly(targets.repeat(12), 12).dependence.share(targets.repeat(12) == 1, np.ones(912, bool))
     assert copies.hi - copies.lo == pytest.approx(single.hi - single.lo, rel=0.05)
 
 
 def test_one_date_tells_nothing():
-    found = weekly([1] * 99, 99).share(np.ones(99, bool), np.ones(99, bool))
+    found = weekly([1] * 99, 99).dependence.share(np.ones(99, bool), np.ones(99, bool))
     assert (found.lo, found.hi) == (0, 1)
 
 
@@ -77,7 +77,7 @@ def test_overlap_widens_an_interval_only_where_the_terms_show_it():
     sums = np.lib.stride_tricks.sliding_window_view(draw.normal(size=(41, 1009)), 10, axis=1).sum(axis=2)
     timeline, rows = weekly(np.sign(sums[0])).with_horizon(10), np.arange(1000)
     lasting, fresh = (
-        np.mean([timeline.mean(each, rows).variance for each in terms])
+        np.mean([timeline.dependence.mean(each, rows).variance for each in terms])
         for terms in (sums[1:], sums[1:] * draw.choice([-1, 1], (40, 1000)))
     )
     assert (lasting, fresh) == pytest.approx((100 / 1000, 10 / 1000), rel=0.25)
