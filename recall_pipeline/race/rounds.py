@@ -16,7 +16,7 @@ from recall_pipeline.memory.inflation import ModelSignal
 from recall_pipeline.ranking.comparison import paired_test
 from recall_pipeline.ranking.judge import why_unranked
 from recall_pipeline.ranking.leaderboard import rank
-from recall_pipeline.ranking.measures import measured
+from recall_pipeline.ranking.measures import MEASURES
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.stats.periods import Period
 from recall_pipeline.stats.timeline import Timeline
@@ -62,9 +62,9 @@ class Race:
         date_keys: np.ndarray,
         cutoffs: Mapping[str, dt.date],
         share: float,
-        measure: str,
+        rank_by: str,
     ) -> None:
-        self._field, self._measure = field, measure
+        self._field, self._measure = field, MEASURES[rank_by]
         self._keys = {
             key: np.unique(date_keys[timeline.clean(day) & (date_keys <= share)]) for key, day in cutoffs.items()
         }
@@ -92,7 +92,7 @@ class Race:
             places = {key: self._after(key, dates, number) for key in models if key not in unopposed}
             signals = self._field.signals(places)
             scores = {
-                key: measured(self._measure, each, Period(places[key].cutoff)).estimate.value
+                key: self._measure.series(each, Period(places[key].cutoff)).estimate.value
                 for key, each in signals.items()
             }
             order = sorted(scores, key=lambda key: (-scores[key], key))
@@ -106,7 +106,7 @@ class Race:
 
     def _leaders(self, entries: Mapping[str, RankingEntry]) -> list[str]:
         ranked = [entry for entry in entries.values() if not why_unranked(entry)]
-        return [place.model for place in rank(ranked, self._measure).places[:LEADERS]] if ranked else []
+        return [place.model for place in rank(ranked, self._measure.name).places[:LEADERS]] if ranked else []
 
     def _stands(self, key: str, entries: Mapping[str, RankingEntry]) -> bool:
         """Whether a finalist can be ranked, and on the rows that it won its place on."""

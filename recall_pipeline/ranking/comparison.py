@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from recall_pipeline.memory.inflation import ModelSignal
-from recall_pipeline.ranking.measures import measured, rows_measured
+from recall_pipeline.ranking.measures import Measure
 from recall_pipeline.stats.estimates import ALPHA, Estimate
 from recall_pipeline.stats.periods import Period
 from recall_pipeline.stats.score_series import ScoreSeries
@@ -46,16 +46,16 @@ def more_dates_to_decide(test: PairedTest, tail: float) -> int | None:
     return max(math.ceil(needed) - test.dates, 1)
 
 
-def _on_rows(measure: str, model: ModelSignal, period: Period, own: np.ndarray, rows: np.ndarray) -> ScoreSeries:
+def _on_rows(measure: Measure, model: ModelSignal, period: Period, own: np.ndarray, rows: np.ndarray) -> ScoreSeries:
     """Ranks and weights are worked out again among those rows, unless they are all of its own."""
     if not np.array_equal(own, rows):
         model = ModelSignal(model.id, model.backtest.restricted_to(rows), model.directions)
-    return measured(measure, model, period)
+    return measure.series(model, period)
 
 
-def paired_test(measure: str, first: ModelSignal, second: ModelSignal, period: Period) -> PairedTest | None:
+def paired_test(measure: Measure, first: ModelSignal, second: ModelSignal, period: Period) -> PairedTest | None:
     """On the rows of the period that both have. None if those are too few to compare them at all."""
-    first_rows, second_rows = rows_measured(measure, first, period), rows_measured(measure, second, period)
+    first_rows, second_rows = measure.rows(first, period), measure.rows(second, period)
     shared = first_rows & second_rows
     if not shared.any():
         return None

@@ -15,6 +15,7 @@ from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.mia.audit_result import LINKS_THAT_ARE_SIGNS
 from recall_pipeline.ranking.board import Leaderboard
 from recall_pipeline.ranking.leaderboard import rank
+from recall_pipeline.ranking.measures import IC, MEASURES
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.stats.periods import Period
 
@@ -97,7 +98,7 @@ def _joins_masked_leaderboard(model: RankingEntry, standing: tuple[str, str] | N
     return standing[0] == "waiting" and model.mask.status != "leaks"
 
 
-def judge(models: Sequence[RankingEntry], forecaster: ModelSignal, measure: str = "ic") -> Judgement:
+def judge(models: Sequence[RankingEntry], forecaster: ModelSignal, rank_by: str = "ic") -> Judgement:
     memory = {}
     for model in models:
         controls = [forecaster, *(peer for peer in models if _is_a_control(peer, model))]
@@ -114,11 +115,11 @@ def judge(models: Sequence[RankingEntry], forecaster: ModelSignal, measure: str 
     ]
     # One ranked model alone on masked rows would only repeat its line among the backtests.
     has_masked_board = len(masked) > 1 or any(model.id in unranked for model in masked)
+    # Masked answers are kept without their probabilities.
+    masked_measure = IC if MEASURES[rank_by].needs_probabilities else MEASURES[rank_by]
     return Judgement(
-        leaderboard=rank(ranked, measure, entrants) if ranked else None,
-        provisional=rank(masked, "ic" if measure == "brier" else measure, on_all_rows=True)
-        if has_masked_board
-        else None,
+        leaderboard=rank(ranked, rank_by, entrants) if ranked else None,
+        provisional=rank(masked, masked_measure.name, on_all_rows=True) if has_masked_board else None,
         memory=memory,
         unranked=unranked,
     )

@@ -10,15 +10,7 @@ import numpy as np
 
 from recall_pipeline.ranking.board import Challenge, Leaderboard, Place
 from recall_pipeline.ranking.comparison import PairedTest, more_dates_to_decide, paired_test, smallest_detectable
-from recall_pipeline.ranking.measures import (
-    RANGES,
-    commonest_direction,
-    interval,
-    measured,
-    rows_measured,
-    typical_noise,
-    without_edge,
-)
+from recall_pipeline.ranking.measures import ACCURACY, MEASURES, Measure, commonest_direction
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.stats.estimates import ALPHA, Estimate, Interval, holm
 from recall_pipeline.stats.periods import ALWAYS, Period
@@ -41,17 +33,17 @@ class _Record:
     score: Interval
 
     @classmethod
-    def of(cls, measure: str, model: RankingEntry, period: Period) -> "_Record":
-        series, rows = measured(measure, model, period), rows_measured(measure, model, period)
-        baseline = without_edge(measure, [model], rows, period)
-        return cls(model, period, rows, series, baseline, interval(measure, series))
+    def of(cls, measure: Measure, model: RankingEntry, period: Period) -> "_Record":
+        series, rows = measure.series(model, period), measure.rows(model, period)
+        baseline = measure.baseline([model], rows, period)
+        return cls(model, period, rows, series, baseline, measure.interval(series))
 
     @property
     def edge(self) -> Estimate:
         return self.series - self.baseline if self.baseline else self.series.estimate
 
 
-def _p_edge(measure: str, record: _Record) -> float:
+def _p_edge(measure: Measure, record: _Record) -> float:
     """The two-sided p-value of its edge.
 
     Live rows arrive daily, and people look each time. So with them, the edge must also stand without them, or pass a
@@ -84,7 +76,7 @@ def _with_holm(p_values: list[float], tests: int) -> list[float]:
     return holm(p_values + not_made)[:made]
 
 
-def _compare_all(measure: str, records: Mapping[str, _Record], entrants: int) -> _Pairs:
+def _compare_all(measure: Measure, records: Mapping[str, _Record], entrants: int) -> _Pairs:
     tests = {}
     for first, second in combinations(records.values(), 2):
         shared_period = max(first.period, second.period, key=lambda period: period.after or dt.date.min)
@@ -125,7 +117,7 @@ def _is_fading(record: _Record, days: np.ndarray) -> bool:
     return (early - late).p_positive < ALPHA and late.p_positive >= ALPHA
 
 
-def _place(measure: str, record: _Record, has_edge: bool, order: list[str], pairs: _Pairs) -> Place:
+def _place(measure: Measure, record: _Record, has_edge: bool, order: list[str], pairs: _Pairs) -> Place:
     key, timeline, score = record.model.id, record.model.backtest.panel.timeline, record.score
     others = [other for other in order if other != key]
     compared = [other for other in others if (key, other) in pairs.tests]
@@ -133,8 +125,8 @@ def _place(measure: str, record: _Record, has_edge: bool, order: list[str], pair
     later = timeline.days[timeline.days > days[-1]] if len(days) else days
     return Place(
         model=key,
-        score=Interval(-score.value, -score.hi, -score.lo) if measure == "brier" else score,
-        accuracy=interval("accuracy", measured("accuracy", record.model, record.period)),
+        score=measure.as_reported(score),
+        accuracy=ACCURACY.interval(ACCURACY.series(record.model, record.period)),
         beats_baseline=has_edge,
         tied_with=[other for other in compared if not {(key, other), (other, key)} & pairs.wins],
         rows=int(record.rows.sum()),
@@ -148,12 +140,12 @@ def _place(measure: str, record: _Record, has_edge: bool, order: list[str], pair
     )
 
 
-def _challenge(measure: str, newcomer: str, leader: str, pairs: _Pairs) -> Challenge:
+def _challenge(measure: Measure, newcomer: str, leader: str, pairs: _Pairs) -> Challenge:
     test = pairs.tests.get((newcomer, leader))
     if test is None:
         return Challenge(newcomer, leader, "undecided")
-    worst, best = RANGES[measure]
-    gap = test.gap.interval(worst - best, best - worst)
+    widest = measure.best - measure.worst
+    gap = test.gap.interval(-widest, widest)
     if (newcomer, leader) in pairs.wins:
         return Challenge(newcomer, leader, "ahead", test.dates, gap)
     if (leader, newcomer) in pairs.wins:
@@ -161,7 +153,7 @@ def _challenge(measure: str, newcomer: str, leader: str, pairs: _Pairs) -> Chall
     return Challenge(newcomer, leader, "undecided", test.dates, gap, more_dates_to_decide(test, pairs.tail))
 
 
-def _challenges(measure: str, places: list[Place], pairs: _Pairs) -> list[Challenge]:
+def _challenges(measure: Measure, places: list[Place], pairs: _Pairs) -> list[Challenge]:
     """A newcomer is a model whose rows start in the later half of the longest record."""
     longest = max(places, key=lambda place: place.dates)
     if not longest.first or not longest.last:
@@ -172,25 +164,29 @@ def _challenges(measure: str, places: list[Place], pairs: _Pairs) -> list[Challe
     return [_challenge(measure, newcomer, leader, pairs) for newcomer in newcomers]
 
 
-def _detectable_edge(measure: str, records: Sequence[_Record], entrants: int) -> float | None:
+def _detectable_edge(measure: Measure, records: Sequence[_Record], entrants: int) -> float | None:
     """For a typical one of the models with the most rows. None if not even a perfect model would stand out."""
     most = max(record.rows.sum() for record in records)
     longest = sorted(
         (each for each in records if each.rows.sum() == most), key=lambda each: each.series.estimate.variance
     )
     typical = longest[len(longest) // 2]
-    edge = smallest_detectable(typical_noise(measure, typical.series, typical.baseline).estimate, ALPHA / 2 / entrants)
-    room = RANGES[measure][1] - (typical.baseline.estimate.value if typical.baseline else 0.0)
+    noise = typical.series
+    if typical.baseline and measure.typical_variance:
+        noise = replace(typical.baseline, noise=measure.typical_variance)
+    edge = smallest_detectable(noise.estimate, ALPHA / 2 / entrants)
+    room = measure.best - (typical.baseline.estimate.value if typical.baseline else 0.0)
     return edge if edge <= room else None
 
 
 def rank(
-    models: Sequence[RankingEntry], measure: str = "ic", entrants: int = 0, on_all_rows: bool = False
+    models: Sequence[RankingEntry], rank_by: str = "ic", entrants: int = 0, on_all_rows: bool = False
 ) -> Leaderboard:
     """By the lower 95% bound of the measure, with the winner of each paired test above its loser.
 
     Edges, and pairs of models, each get Holm's correction. It counts the `entrants` that these were chosen from.
     """
+    measure = MEASURES[rank_by]
     panel, entrants = models[0].backtest.panel, max(entrants, len(models))
     after = None if on_all_rows else min(model.cutoff.cutoff for model in models)
     records = {
@@ -205,10 +201,10 @@ def rank(
     asked = np.any(
         [each.model.backtest.asked & panel.timeline.within(each.period) for each in records.values()], axis=0
     )
-    majority, baseline = commonest_direction(panel, asked), without_edge(measure, models, rows, Period(after))
+    majority, baseline = commonest_direction(panel, asked), measure.baseline(models, rows, Period(after))
     is_close = len(order) > 1 and order[1] in places[0].tied_with
     return Leaderboard(
-        measure=measure,
+        measure=rank_by,
         rows=int(rows.sum()),
         dates=panel.timeline.count_dates(rows),
         after=after,

@@ -1,5 +1,6 @@
-"""What models can be ranked by. In each, more is better, so the Brier score is negated."""
+"""The measures that models can be ranked by. In each, more is better, so the Brier score is negated."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,89 +16,154 @@ from recall_pipeline.stats.estimates import Interval
 from recall_pipeline.stats.periods import Period
 from recall_pipeline.stats.score_series import ScoreSeries
 
-# The worst value of each measure, and the best.
-RANGES = {
-    "ic": (-1.0, 1.0),
-    "timing": (-1.0, 1.0),
-    "accuracy": (0.0, 1.0),
-    "sharpe": (-MAX_SHARPE, MAX_SHARPE),
-    "brier": (-1.0, 0.0),
-}
-# A row's variance against the baseline, for a model that disagrees with it half the time or by a quarter.
-_TYPICAL_NOISE = {"accuracy": 0.5, "brier": 1 / 16}
 # An IC of 0.1 is excellent for returns. One that is firmly above the first of these is a leak far more often than
 # skill. So is an edge whose estimate is above the second, however few its rows.
 _HIGHEST_HONEST_BOUND, _HIGHEST_HONEST_ESTIMATE = 0.3, 0.4
 
 
-def is_above_any_honest_ic(found: Scores | None) -> bool:
-    if not found or not found.ic:
-        return False
-    return found.ic.lo > _HIGHEST_HONEST_BOUND or (found.ic.lo > 0 and found.ic.value > _HIGHEST_HONEST_ESTIMATE)
+class Measure(ABC):
+    """One way to score a model. `name` is its value of the setting `rank_by`, and it lies from `worst` to `best`."""
+
+    name: str
+    worst, best = -1.0, 1.0
+    needs_probabilities = False
+    # One row's variance against the baseline, for a typical model. None where a model's own terms show that.
+    typical_variance: float | None = None
+
+    @abstractmethod
+    def series(self, model: ModelSignal, period: Period) -> ScoreSeries:
+        """Return the terms whose mean is the model's score in the period."""
+
+    def rows(self, model: ModelSignal, period: Period) -> np.ndarray:
+        """Return a mask of the rows that `series` is computed from."""
+        return _asked_in(model.backtest, period)
+
+    def interval(self, series: ScoreSeries) -> Interval:
+        """Return the series' mean with its 95% interval, by Student's t."""
+        return series.estimate.interval(self.worst, self.best)
+
+    def as_reported(self, score: Interval) -> Interval:
+        """Return a score with the sign that people know the measure by."""
+        return score
+
+    def baseline(self, models: Sequence[ModelSignal], rows: np.ndarray, period: Period) -> ScoreSeries | None:
+        """Return the score of a forecast that knows only these rows' base rate or drift. None if that is zero."""
+        return None
+
+
+class _Ic(Measure):
+    name = "ic"
+
+    def series(self, model: ModelSignal, period: Period) -> ScoreSeries:
+        return model.backtest.ic(period)
+
+    def rows(self, model: ModelSignal, period: Period) -> np.ndarray:
+        return model.backtest.ic_rows(period)
+
+
+class _Timing(Measure):
+    name = "timing"
+
+    def series(self, model: ModelSignal, period: Period) -> ScoreSeries:
+        return model.backtest.timing(period)
+
+    def rows(self, model: ModelSignal, period: Period) -> np.ndarray:
+        backtest = model.backtest
+        if not backtest.is_across_subjects(period):
+            return backtest.ic_rows(period)
+        return _asked_in(backtest, period) & ~np.isnan(backtest.signal)
+
+
+class _Sharpe(Measure):
+    name = "sharpe"
+    worst, best = -MAX_SHARPE, MAX_SHARPE
+
+    def series(self, model: ModelSignal, period: Period) -> ScoreSeries:
+        return model.backtest.sharpe(period)
+
+    def rows(self, model: ModelSignal, period: Period) -> np.ndarray:
+        return model.backtest.traded_rows(period)
+
+    def baseline(self, models: Sequence[ModelSignal], rows: np.ndarray, period: Period) -> ScoreSeries | None:
+        """Return the better Sharpe ratio of always long and always short. None for long-short portfolios."""
+        if all(model.backtest.is_across_subjects() for model in models):
+            return None
+        panel = models[0].backtest.panel
+        holders = (Backtest(panel, np.where(rows, side, np.nan)).sharpe(period) for side in (1.0, -1.0))
+        return max(holders, key=lambda series: series.estimate.value)
+
+
+class _Accuracy(Measure):
+    name = "accuracy"
+    worst, best = 0.0, 1.0
+    typical_variance = 0.5  # It disagrees with the baseline half the time.
+
+    def series(self, model: ModelSignal, period: Period) -> ScoreSeries:
+        return accuracy(model.backtest.panel, model.directions, self.rows(model, period))
+
+    def interval(self, series: ScoreSeries) -> Interval:
+        """Return the share of right answers, with Wilson's 95% interval."""
+        if not len(series.rows):
+            return super().interval(series)
+        return series.timeline.dependence.share(series.values[series.rows], series.rows)
+
+    def baseline(self, models: Sequence[ModelSignal], rows: np.ndarray, period: Period) -> ScoreSeries:
+        """Return the accuracy of always giving these rows' commonest direction."""
+        panel = models[0].backtest.panel
+        return accuracy(panel, np.full(len(panel), commonest_direction(panel, rows)), rows)
+
+
+class _Brier(Measure):
+    name = "brier"
+    worst, best = -1.0, 0.0
+    needs_probabilities = True
+    typical_variance = 1 / 16  # Its probabilities differ from the base rate by a quarter.
+
+    def series(self, model: ModelSignal, period: Period) -> ScoreSeries:
+        backtest = model.backtest
+        return _negated(brier(backtest.panel, backtest.probability, _asked_in(backtest, period)))
+
+    def rows(self, model: ModelSignal, period: Period) -> np.ndarray:
+        return _asked_in(model.backtest, period) & (model.backtest.panel.directions != 0)
+
+    def as_reported(self, score: Interval) -> Interval:
+        return Interval(-score.value, -score.hi, -score.lo)
+
+    def baseline(self, models: Sequence[ModelSignal], rows: np.ndarray, period: Period) -> ScoreSeries:
+        """Return the negated Brier score of always stating these rows' base rate."""
+        panel = models[0].backtest.panel
+        moves = panel.directions[rows & (panel.directions != 0)]
+        base_rate = (moves > 0).mean() if len(moves) else 0.5
+        return _negated(brier(panel, np.full(len(panel), base_rate), rows))
+
+
+IC, TIMING, SHARPE, ACCURACY, BRIER = _Ic(), _Timing(), _Sharpe(), _Accuracy(), _Brier()
+MEASURES = {measure.name: measure for measure in (IC, TIMING, SHARPE, ACCURACY, BRIER)}
+
+
+def _asked_in(backtest: Backtest, period: Period) -> np.ndarray:
+    return backtest.asked & backtest.panel.timeline.within(period)
 
 
 def _negated(terms: ScoreSeries) -> ScoreSeries:
     return ScoreSeries(terms.timeline, -terms.values, terms.noise)
 
 
-def measured(measure: str, model: ModelSignal, period: Period) -> ScoreSeries:
-    backtest = model.backtest
-    if measure not in ("accuracy", "brier"):
-        return getattr(backtest, measure)(period)
-    rows = backtest.asked & backtest.panel.timeline.within(period)
-    if measure == "accuracy":
-        return accuracy(backtest.panel, model.directions, rows)
-    return _negated(brier(backtest.panel, backtest.probability, rows))
-
-
-def rows_measured(measure: str, model: ModelSignal, period: Period) -> np.ndarray:
-    """The rows that `measured` is computed from."""
-    backtest = model.backtest
-    if measure == "sharpe":
-        return backtest.traded_rows(period)
-    if measure == "ic" or (measure == "timing" and not backtest.is_across_subjects(period)):
-        return backtest.ic_rows(period)
-    rows = backtest.asked & backtest.panel.timeline.within(period)
-    if measure == "timing":
-        return rows & ~np.isnan(backtest.signal)
-    return rows & (backtest.panel.directions != 0) if measure == "brier" else rows
-
-
-def interval(measure: str, terms: ScoreSeries) -> Interval:
-    if measure == "accuracy" and len(terms.rows):
-        return terms.timeline.dependence.share(terms.values[terms.rows], terms.rows)
-    return terms.estimate.interval(*RANGES[measure])
-
-
 def commonest_direction(panel: Panel, rows: np.ndarray) -> int:
+    """Return the outcome that these rows have most often: 1 for up, 0 for flat or -1 for down."""
     return int(np.bincount(panel.directions[rows] + 1, minlength=3).argmax()) - 1
 
 
-def without_edge(measure: str, models: Sequence[ModelSignal], rows: np.ndarray, period: Period) -> ScoreSeries | None:
-    """What knowing only the drift of these rows of the period would score. None where that is simply zero."""
-    panel = models[0].backtest.panel
-    if measure == "accuracy":
-        return accuracy(panel, np.full(len(panel), commonest_direction(panel, rows)), rows)
-    if measure == "brier":
-        moves = panel.directions[rows & (panel.directions != 0)]
-        return _negated(brier(panel, np.full(len(panel), (moves > 0).mean() if len(moves) else 0.5), rows))
-    if measure == "sharpe" and not all(model.backtest.is_across_subjects() for model in models):
-        holders = (Backtest(panel, np.where(rows, side, np.nan)).sharpe(period) for side in (1.0, -1.0))
-        return max(holders, key=lambda series: series.estimate.value)
-    return None
-
-
-def typical_noise(measure: str, model: ScoreSeries, baseline: ScoreSeries | None) -> ScoreSeries:
-    """ScoreSeries as noisy as a model's gap to the baseline."""
-    return (
-        ScoreSeries(baseline.timeline, baseline.values, _TYPICAL_NOISE[measure])
-        if baseline and measure in _TYPICAL_NOISE
-        else model
-    )
+def is_above_any_honest_ic(found: Scores | None) -> bool:
+    """Return whether the IC is so high that a leak is a likelier cause than skill."""
+    if not found or not found.ic:
+        return False
+    return found.ic.lo > _HIGHEST_HONEST_BOUND or (found.ic.lo > 0 and found.ic.value > _HIGHEST_HONEST_ESTIMATE)
 
 
 def scores(backtest: Backtest, period: Period) -> Scores | None:
-    rows = backtest.asked & backtest.panel.timeline.within(period)
+    """Return a signal's IC, timing IC and portfolio figures in the period. None if it has no answer there."""
+    rows = _asked_in(backtest, period)
     if np.isnan(backtest.signal[rows]).all():
         return None
     ic, timing = (

@@ -16,7 +16,7 @@ from recall_pipeline.metrics.brier import brier
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.mia.calibrator import discounted
 from recall_pipeline.ranking.judge import Judgement
-from recall_pipeline.ranking.measures import interval, is_above_any_honest_ic, scores
+from recall_pipeline.ranking.measures import ACCURACY, is_above_any_honest_ic, scores
 from recall_pipeline.ranking.ranking_entry import Minimums, RankingEntry
 from recall_pipeline.results.types import Assessment, ModelResult
 from recall_pipeline.rows.ids import positions_of
@@ -122,7 +122,7 @@ def judged(
         brier=brier(panel, backtest.probability, clean).estimate.value
         if (backtest.probability[clean] >= 0).any()
         else None,
-        clean_acc=interval("accuracy", accuracy(panel, entry.directions, clean)) if clean.any() else None,
+        clean_acc=ACCURACY.interval(accuracy(panel, entry.directions, clean)) if clean.any() else None,
         clean_rows=int(clean.sum()),
         clean_from=clean_days.min().item() if len(clean_days) else None,
         clean_to=clean_days.max().item() if len(clean_days) else None,
