@@ -4,7 +4,7 @@ import argparse
 import datetime as dt
 from unittest.mock import patch
 
-from recall_pipeline.memory import cutoff, falls, recall_evidence, thresholds
+from recall_pipeline.memory import cutoff, falls, recall_signs, thresholds
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.ranking import judge
 from recall_pipeline.stats.periods import Period
@@ -20,7 +20,7 @@ FALSE_CONTROLS = [
 LATE = ["Recall of the first 30 weeks, declared older than every row"]
 
 
-def _without(measure: falls.Measure):
+def _without(measure: falls.EdgeMeasure):
     every = falls.measures_of_edge
     return lambda backtest: [each for each in every(backtest) if each is not measure]
 
@@ -66,7 +66,7 @@ RULES = {
     ),
     "Late recall is tested in short windows": ((thresholds, "LATE_WINDOWS", 1), LATE),
     "The end is dated by the recalled subjects": (
-        (recall_evidence, "_rows_to_date_by", lambda residuals, _: residuals.panel.timeline.dated),
+        (recall_signs, "_rows_to_date_by", lambda residuals, _: residuals.panel.timeline.dated),
         ["The end of recall: one subject"],
     ),
     "The hit rate may change once": ((thresholds, "RATE_CHANGES", ()), ["The end of recall: recent years"]),

@@ -7,8 +7,8 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.commands import timed
-from recall_pipeline.memory.evidence import has_proof
 from recall_pipeline.memory.findings import EffectiveCutoff
+from recall_pipeline.memory.signs import has_proof
 from recall_pipeline.pipeline.asset import AssetContext
 from recall_pipeline.pipeline.steps.calibration import memory_end
 from recall_pipeline.store import Store

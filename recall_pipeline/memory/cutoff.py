@@ -6,22 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from recall_pipeline.memory import thresholds
-from recall_pipeline.memory.evidence import latest_end, signs_of
 from recall_pipeline.memory.falls import late_fall, never_falls
 from recall_pipeline.memory.findings import EffectiveCutoff
 from recall_pipeline.memory.recall import CalendarResiduals, recall_rate
-from recall_pipeline.memory.recall_evidence import Recall, examine_recall
+from recall_pipeline.memory.recall_signs import RecallFindings, examine_recall
+from recall_pipeline.memory.signs import latest_end, signs_of
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.stats.timeline import Timeline
 
 
 def _is_untested(
-    timeline: Timeline, recalled: np.ndarray, recall: Recall, declared: dt.date, released: dt.date
+    timeline: Timeline, recalled: np.ndarray, recall: RecallFindings, declared: dt.date, released: dt.date
 ) -> bool:
     """Whether rows lie between the two dates, with too few answers of recall to show that it doesn't know them."""
     rows = timeline.clean(declared) & ~timeline.clean(released)
     # "Unknown" tells something only from a model that does recall the earlier rows.
-    tells = ~np.isnan(recalled) if signs_of(recall.evidence) else np.abs(recalled) > 0
+    tells = ~np.isnan(recalled) if signs_of(recall.tests) else np.abs(recalled) > 0
     return bool(rows.any() and np.count_nonzero(rows & tells) < thresholds.FEWEST_ANSWERS)
 
 
@@ -35,22 +35,22 @@ def find_cutoff(
     timeline = model.panel.timeline
     residuals = CalendarResiduals.of(model.panel, ~np.isnan(recalled))
     recall = examine_recall(residuals, recalled, declared)
-    fall = late_fall(model, forecaster, declared, latest_end(declared, recall.evidence))
-    evidence = [*recall.evidence, fall]
-    knows_all = never_falls(model, latest_end(declared, evidence)) if signs_of(evidence) else None
+    fall = late_fall(model, forecaster, declared, latest_end(declared, recall.tests))
+    tests = [*recall.tests, fall]
+    knows_all = never_falls(model, latest_end(declared, tests)) if signs_of(tests) else None
     if knows_all:
-        evidence.append(knows_all)
+        tests.append(knows_all)
 
-    cutoff, signs = latest_end(declared, evidence), [each for each in evidence if each.is_sign]
+    cutoff, signs = latest_end(declared, tests), [each for each in tests if each.is_sign]
     if released and not _is_untested(timeline, recalled, recall, declared, released):
         released = None
     untested_until = released if released and released > cutoff else None
     cutoff = untested_until or cutoff
-    rests_on_a_step = fall.end is not None and not knows_all and latest_end(declared, recall.evidence) == declared
+    rests_on_a_step = fall.end is not None and not knows_all and latest_end(declared, recall.tests) == declared
     return EffectiveCutoff(
         declared=declared,
         cutoff=cutoff,
-        signs=signs_of(evidence),
+        signs=signs_of(tests),
         end=None if knows_all else recall.end,
         recall_exposed=recall_rate(residuals, recalled, timeline.exposed(cutoff)),
         recall_clean=recall_rate(residuals, recalled, timeline.clean(cutoff)),

@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from recall_pipeline.memory import thresholds
-from recall_pipeline.memory.evidence import Evidence, Kind
+from recall_pipeline.memory.signs import Kind, MemoryTest
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.stats.changepoint import ChangePoint, DateRange, step_down
 from recall_pipeline.stats.estimates import ALPHA, Estimate
 from recall_pipeline.stats.periods import ALWAYS, Period
 from recall_pipeline.stats.score_series import ScoreSeries
 
-Measure = Callable[[Backtest, Period], ScoreSeries]
+EdgeMeasure = Callable[[Backtest, Period], ScoreSeries]
 
 
-def measures_of_edge(backtest: Backtest) -> list[Measure]:
+def measures_of_edge(backtest: Backtest) -> list[EdgeMeasure]:
     """A model may remember which subject did best, which way they all went, or only how sure it can be."""
-    measures: list[Measure] = [Backtest.ic]
+    measures: list[EdgeMeasure] = [Backtest.ic]
     if backtest.is_across_subjects():
         measures.append(Backtest.timing)
     if backtest.states_probabilities:
@@ -26,7 +26,9 @@ def measures_of_edge(backtest: Backtest) -> list[Measure]:
     return measures
 
 
-def fall(measure: Measure, model: Backtest, before: Period, after: Period, control: Backtest | None = None) -> Estimate:
+def fall(
+    measure: EdgeMeasure, model: Backtest, before: Period, after: Period, control: Backtest | None = None
+) -> Estimate:
     """The measure before less the measure after. With a control, the difference in differences on the same rows."""
     if control is None:
         return measure(model, before).estimate - measure(model, after).estimate
@@ -34,7 +36,7 @@ def fall(measure: Measure, model: Backtest, before: Period, after: Period, contr
     return early - late
 
 
-def has_skill(measure: Measure, backtest: Backtest, period: Period) -> bool:
+def has_skill(measure: EdgeMeasure, backtest: Backtest, period: Period) -> bool:
     return measure(backtest, period).estimate.p_positive < ALPHA
 
 
@@ -44,7 +46,7 @@ def accounts_for(effect: Estimate, in_control: Estimate, excess: Estimate) -> bo
     return (in_control.p_positive < ALPHA or shows_half) and excess.p_positive >= ALPHA
 
 
-def is_explained(measure: Measure, model: Backtest, before: Period, after: Period, control: Backtest) -> bool:
+def is_explained(measure: EdgeMeasure, model: Backtest, before: Period, after: Period, control: Backtest) -> bool:
     """Whether a control with skill has the same fall."""
     if measure is Backtest.brier_skill and not control.states_probabilities:
         measure = Backtest.ic
@@ -55,7 +57,7 @@ def is_explained(measure: Measure, model: Backtest, before: Period, after: Perio
     )
 
 
-def fall_at(model: Backtest, cutoff: dt.date, controls: Sequence[Backtest]) -> Evidence:
+def fall_at(model: Backtest, cutoff: dt.date, controls: Sequence[Backtest]) -> MemoryTest:
     """The clearest fall at the cutoff that no control explains, with Bonferroni's correction for the measures."""
     before, after, measures = Period(until=cutoff), Period(cutoff), measures_of_edge(model)
     clearest = 1.0
@@ -65,7 +67,7 @@ def fall_at(model: Backtest, cutoff: dt.date, controls: Sequence[Backtest]) -> E
             continue
         if not any(is_explained(measure, model, before, after, control) for control in controls):
             clearest = min(clearest, p)
-    return Evidence("fall", clearest, "doubt")
+    return MemoryTest("fall", clearest, "doubt")
 
 
 def _periods_to_search(model: Backtest, cutoff: dt.date) -> list[Period]:
@@ -73,7 +75,7 @@ def _periods_to_search(model: Backtest, cutoff: dt.date) -> list[Period]:
     return [Period(cutoff), ALWAYS] if model.panel.timeline.exposed(cutoff).any() else [Period(cutoff)]
 
 
-def late_fall(model: Backtest, forecaster: Backtest, declared: dt.date, cutoff: dt.date) -> Evidence:
+def late_fall(model: Backtest, forecaster: Backtest, declared: dt.date, cutoff: dt.date) -> MemoryTest:
     """The clearest step down after the cutoff that the forecaster doesn't explain.
 
     No other model is a control here, because it may share the leak.
@@ -88,12 +90,12 @@ def late_fall(model: Backtest, forecaster: Backtest, declared: dt.date, cutoff: 
             if not is_explained(measure, model, before, after, forecaster):
                 found.append(step)
     if not found:
-        return Evidence("late-fall", 1.0, "doubt")
+        return MemoryTest("late-fall", 1.0, "doubt")
     step = min(found, key=lambda each: each.p)
     # A cheat whose cutoff is true may be lucky for a while after it, which is worth a move but no accusation.
     may_be_luck = step.p_earlier >= thresholds.SIGN_ALPHA
     kind: Kind = "precaution" if may_be_luck or _is_an_old_model(model, declared, step) else "doubt"
-    return Evidence("late-fall", step.p * len(measures), kind, step.last)
+    return MemoryTest("late-fall", step.p * len(measures), kind, step.last)
 
 
 def _is_an_old_model(model: Backtest, declared: dt.date, step: ChangePoint) -> bool:
@@ -112,10 +114,10 @@ def is_too_good(model: Backtest, period: Period) -> bool:
     return model.ic(period).estimate.interval().lo > limit
 
 
-def never_falls(model: Backtest, cutoff: dt.date) -> Evidence | None:
+def never_falls(model: Backtest, cutoff: dt.date) -> MemoryTest | None:
     """For a model that has a sign: an impossible edge after its cutoff means that it knows every row."""
     if not (model.panel.has_returns and is_too_good(model, Period(cutoff))):
         return None
     timeline = model.panel.timeline
     last = np.max(timeline.resolved_on[timeline.dated]).item()
-    return Evidence("never-falls", 0.0, "precaution", DateRange(last, last, last))
+    return MemoryTest("never-falls", 0.0, "precaution", DateRange(last, last, last))

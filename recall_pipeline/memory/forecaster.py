@@ -25,7 +25,7 @@ def previous_outcomes(panel: Panel) -> np.ndarray:
     return previous
 
 
-def forecast(panel: Panel, prompts: pd.Series) -> np.ndarray:
+def forecaster_signal(panel: Panel, prompts: pd.Series) -> np.ndarray:
     """Each row's signal from its words and the previous outcome, by ridge regression, cross-fitted over dates."""
     previous = previous_outcomes(panel)
     folds = panel.timeline.dependence.blocks(np.arange(len(panel))) % FOLDS

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recall_pipeline.memory import thresholds
-from recall_pipeline.memory.falls import Measure, fall, has_skill
+from recall_pipeline.memory.falls import EdgeMeasure, fall, has_skill
 from recall_pipeline.memory.findings import Drop, Inflation
 from recall_pipeline.metrics.accuracy import accuracy_gap
 from recall_pipeline.metrics.backtest import Backtest
@@ -27,7 +27,9 @@ class ModelSignal:
     directions: np.ndarray
 
 
-def _drop(measure: Measure, model: Backtest, cutoff: dt.date, control: ModelSignal | None, most: float) -> Drop | None:
+def _drop(
+    measure: EdgeMeasure, model: Backtest, cutoff: dt.date, control: ModelSignal | None, most: float
+) -> Drop | None:
     before, after = Period(until=cutoff), Period(cutoff)
     excess = fall(measure, model, before, after, control.backtest if control else None)
     if not excess.freedom:

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from recall_pipeline.memory import thresholds
-from recall_pipeline.memory.evidence import Evidence
 from recall_pipeline.memory.falls import accounts_for, fall, has_skill, measures_of_edge
 from recall_pipeline.memory.findings import Mask
+from recall_pipeline.memory.signs import MemoryTest
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.mia.trust import auc_estimate
 from recall_pipeline.stats.estimates import ALPHA, Estimate
@@ -80,9 +80,9 @@ def check_mask(
     return Mask("holds" if was_checked else "unchecked", [], cost)
 
 
-def masked_fall(model: Backtest, masked: Backtest, cutoff: dt.date) -> Evidence:
+def masked_fall(model: Backtest, masked: Backtest, cutoff: dt.date) -> MemoryTest:
     """The IC that masking takes from exposed rows, unless it takes as much from clean ones, as from an honest model."""
     before, after = Period(until=cutoff), Period(cutoff)
     exposed, clean = model.ic(before) - masked.ic(before), model.ic(after) - masked.ic(after)
     is_unexplained = has_skill(Backtest.ic, model, before) and not accounts_for(exposed, clean, exposed - clean)
-    return Evidence("masked-fall", exposed.p_positive if is_unexplained else 1.0, "doubt")
+    return MemoryTest("masked-fall", exposed.p_positive if is_unexplained else 1.0, "doubt")

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from recall_pipeline.memory import thresholds
-from recall_pipeline.memory.evidence import DOUBTS, PROOFS, explained, has_proof, signs_of
 from recall_pipeline.memory.falls import fall_at, is_too_good
 from recall_pipeline.memory.findings import EffectiveCutoff, Inflation, Mask, Memory, Verdict
 from recall_pipeline.memory.inflation import ModelSignal, inflation
 from recall_pipeline.memory.masking import masked_fall
+from recall_pipeline.memory.signs import DOUBTS, PROOFS, explained, has_proof, signs_of
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.mia.audit_result import Link
+from recall_pipeline.mia.trust_result import Link
 from recall_pipeline.stats.estimates import Interval
 from recall_pipeline.stats.periods import Period
 
@@ -24,10 +24,10 @@ def find_signs(
 ) -> list[str]:
     """Every sign that a model shows on its own. Only `fall` can later be cleared, by an older model."""
     # At the declared cutoff, since one that was moved to a fall would be sure to show one.
-    evidence = [fall_at(model, cutoff.declared, [forecaster])]
+    tests = [fall_at(model, cutoff.declared, [forecaster])]
     if masked is not None:
-        evidence.append(masked_fall(model, masked, cutoff.cutoff))
-    found = {*cutoff.signs, *signs_of(evidence), _SIGN_OF_LINK.get(link)}
+        tests.append(masked_fall(model, masked, cutoff.cutoff))
+    found = {*cutoff.signs, *signs_of(tests), _SIGN_OF_LINK.get(link)}
     return [name for name in PROOFS | DOUBTS if name in found]
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from recall_pipeline.metrics.accuracy import accuracy_gap
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.mia.audit_result import Audit, Link, Placebo
 from recall_pipeline.mia.calibrator import MCSCalibrator, ordered, out_of_fold
 from recall_pipeline.mia.link import link
+from recall_pipeline.mia.trust_result import Link, Placebo, Trust
 from recall_pipeline.mia.words import bag_of_words
 from recall_pipeline.stats.estimates import ALPHA, Estimate, Interval
 from recall_pipeline.stats.ranks import centred_ranks
@@ -38,7 +38,7 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Evaluated:
-    """The study's rows as one model answered them. `forecast` holds the model-free forecaster's signal.
+    """The study's rows as one model answered them.
 
     The rows between `seen_until` and `cutoff` are a margin of safety, and count on neither side.
     """
@@ -48,7 +48,7 @@ class Evaluated:
     scores: np.ndarray
     p: np.ndarray
     signal: np.ndarray
-    forecast: np.ndarray
+    forecaster_signal: np.ndarray
     seen_until: dt.date | None = None
 
     @property
@@ -118,7 +118,7 @@ def in_range(inputs: np.ndarray, score_range: list[list[float]]) -> np.ndarray:
     return np.count_nonzero((inputs < score_range[0]) | (inputs > score_range[1]), axis=1) == 0
 
 
-def audit(calibrator: MCSCalibrator, fitted: Calibration, rows: Evaluated) -> Audit:
+def check_trust(calibrator: MCSCalibrator, fitted: Calibration, rows: Evaluated) -> Trust:
     """Whether the calibrator is trusted, why, and the figures behind that. docs/calibrator.md has the rules."""
     timeline, order = rows.panel.timeline, calibrator.feature_order
     auc = auc_estimate(fitted.timeline, fitted.p, fitted.memorized).interval(0, 1)
@@ -144,7 +144,7 @@ def audit(calibrator: MCSCalibrator, fitted: Calibration, rows: Evaluated) -> Au
     else:
         trusted = why_no_proof is None
         reason = why_no_proof or "A high score goes with being right on exposed rows, and less so on clean ones."
-    return Audit(
+    return Trust(
         trusted=trusted,
         reason=reason,
         auc=auc,
@@ -170,7 +170,7 @@ def link_test(rows: Evaluated) -> tuple[Estimate, Estimate, Link, str | None]:
         reason = "Too few exposed or clean rows to tell whether a high score goes with being right."
         return rise, after.rise, "none", reason
     if rise.p_positive < ALPHA:
-        easy = link(panel, rows.p, rows.forecast, exposed).rise
+        easy = link(panel, rows.p, rows.forecaster_signal, exposed).rise
         if easy.p_positive < ALPHA and (rise - easy).p_positive >= ALPHA:
             reason = "Its high scores mark rows that are easy: a forecaster with no memory gets them right too."
             return rise, after.rise, "none", reason
@@ -197,6 +197,6 @@ def _remembers_all(rows: Evaluated, auc: Interval, false_cutoffs: list[Placebo])
         and (answers == panel.directions)[exposed].mean() >= NEAR_PERFECT
         and all(
             accuracy_gap(panel, answers, exposed, clean, control).p_positive < LINK_ALPHA
-            for control in (None, np.sign(rows.forecast))
+            for control in (None, np.sign(rows.forecaster_signal))
         )
     )

@@ -19,7 +19,7 @@ from recall_pipeline.backends.budget.limits import require_budgets
 from recall_pipeline.backends.protocol import Abilities, Quote
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import BudgetExceeded, ModelError
-from recall_pipeline.memory.forecaster import forecast
+from recall_pipeline.memory.forecaster import forecaster_signal
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.pipeline.asset import AssetContext
 from recall_pipeline.pipeline.racing import RaceResult, entrants
@@ -132,7 +132,7 @@ def plan_models(
 
     race = None
     if study.settings.race:
-        race = race_with(context, questions, forecast(questions.panel, rows["prompt"]), is_a_quote=True)
+        race = race_with(context, questions, forecaster_signal(questions.panel, rows["prompt"]), is_a_quote=True)
         # Each model's own probe meets its error again, and of the right kind.
         race = replace(race, failures={})
 

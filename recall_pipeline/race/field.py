@@ -19,7 +19,7 @@ from recall_pipeline.errors import BudgetExceeded, ModelError, Stopped
 from recall_pipeline.memory.cutoff import find_cutoff
 from recall_pipeline.memory.inflation import ModelSignal
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.race.rounds import Race
+from recall_pipeline.race.rounds import SuccessiveHalving
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.study.study import Study
 
@@ -51,7 +51,7 @@ class RaceField:
         questions = next(iter(self.models.values())).questions
         challengers = [key for key, each in self.models.items() if each.model.discovered]
         measure = self.study.settings.rank_by
-        places = Race(self, questions.panel.timeline, questions.date_keys, cutoffs, share, measure).run(
+        places = SuccessiveHalving(self, questions.panel.timeline, questions.date_keys, cutoffs, share, measure).run(
             race.finalists, challengers
         )
         return {key: place for key, place in places.items() if key not in self.errors}

@@ -51,7 +51,7 @@ def dates_by_round(clean_dates: int, rounds: int) -> list[int]:
     return [max(math.ceil(clean_dates / 2 ** (rounds - number)), FEWEST_DATES) for number in range(rounds)]
 
 
-class Race:
+class SuccessiveHalving:
     """`date_keys` has a number from 0 to 1 for each row, which is the same for the rows of one date. Dates are asked
     in that order, and only up to `share`. `cutoffs` are the models' own, after any move by their recall."""
 

@@ -27,7 +27,7 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Place:
+class RankedModel:
     """`score` is in the leaderboard's measure. It comes from `rows` rows on `dates` dates, from `first` to `last`.
 
     Each other model is one that it is `tied_with`, is `beaten_by`, is `not_compared` with for lack of shared rows,
@@ -82,7 +82,7 @@ class Leaderboard:
     baseline_direction: int
     baseline: Interval
     to_beat: float
-    places: list[Place]
+    places: list[RankedModel]
     detectable_edge: float | None
     dates_to_separate: int | None
     challenges: list[Challenge] = field(default_factory=list)
@@ -93,6 +93,6 @@ class Leaderboard:
         return all(place.rows == self.rows for place in self.places)
 
     @property
-    def with_an_edge(self) -> list[Place]:
+    def with_an_edge(self) -> list[RankedModel]:
         """Those that can be recommended, best first."""
         return [place for place in self.places if place.beats_baseline and not place.is_fading]

@@ -12,7 +12,7 @@ from recall_pipeline.memory.findings import Memory
 from recall_pipeline.memory.inflation import ModelSignal
 from recall_pipeline.memory.verdict import decide
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.mia.audit_result import LINKS_THAT_ARE_SIGNS
+from recall_pipeline.mia.trust_result import LINKS_THAT_ARE_SIGNS
 from recall_pipeline.ranking.board import Leaderboard
 from recall_pipeline.ranking.leaderboard import rank
 from recall_pipeline.ranking.measures import IC, MEASURES

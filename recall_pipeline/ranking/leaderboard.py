@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from recall_pipeline.ranking.board import Challenge, Leaderboard, Place
+from recall_pipeline.ranking.board import Challenge, Leaderboard, RankedModel
 from recall_pipeline.ranking.comparison import PairedTest, more_dates_to_decide, paired_test, smallest_detectable
 from recall_pipeline.ranking.measures import ACCURACY, MEASURES, Measure, commonest_direction
 from recall_pipeline.ranking.ranking_entry import RankingEntry
@@ -117,13 +117,13 @@ def _is_fading(record: _Record, days: np.ndarray) -> bool:
     return (early - late).p_positive < ALPHA and late.p_positive >= ALPHA
 
 
-def _place(measure: Measure, record: _Record, has_edge: bool, order: list[str], pairs: _Pairs) -> Place:
+def _place(measure: Measure, record: _Record, has_edge: bool, order: list[str], pairs: _Pairs) -> RankedModel:
     key, timeline, score = record.model.id, record.model.backtest.panel.timeline, record.score
     others = [other for other in order if other != key]
     compared = [other for other in others if (key, other) in pairs.tests]
     days = timeline.days[np.unique(timeline.day_numbers[record.rows & timeline.dated])]
     later = timeline.days[timeline.days > days[-1]] if len(days) else days
-    return Place(
+    return RankedModel(
         model=key,
         score=measure.as_reported(score),
         accuracy=ACCURACY.interval(ACCURACY.series(record.model, record.period)),
@@ -153,7 +153,7 @@ def _challenge(measure: Measure, newcomer: str, leader: str, pairs: _Pairs) -> C
     return Challenge(newcomer, leader, "undecided", test.dates, gap, more_dates_to_decide(test, pairs.tail))
 
 
-def _challenges(measure: Measure, places: list[Place], pairs: _Pairs) -> list[Challenge]:
+def _challenges(measure: Measure, places: list[RankedModel], pairs: _Pairs) -> list[Challenge]:
     """A newcomer is a model whose rows start in the later half of the longest record."""
     longest = max(places, key=lambda place: place.dates)
     if not longest.first or not longest.last:

@@ -10,7 +10,7 @@ from recall_pipeline.memory.cutoff import with_live_answers
 from recall_pipeline.memory.findings import EffectiveCutoff, Mask
 from recall_pipeline.memory.inflation import ModelSignal
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.mia.audit_result import Link
+from recall_pipeline.mia.trust_result import Link
 from recall_pipeline.stats.timeline import Timeline
 
 

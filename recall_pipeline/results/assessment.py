@@ -16,12 +16,12 @@ from recall_pipeline.memory.masking import check_mask
 from recall_pipeline.memory.verdict import find_signs
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.mia.audit_result import LINKS_THAT_ARE_SIGNS, Audit
 from recall_pipeline.mia.calibrator import MCSCalibrator
 from recall_pipeline.mia.control import ControlBaseline, z_scores
 from recall_pipeline.mia.features import FEATURES
 from recall_pipeline.mia.scoring import Corpora, cross_fitted, p_memorized
-from recall_pipeline.mia.trust import Evaluated, audit
+from recall_pipeline.mia.trust import Evaluated, check_trust
+from recall_pipeline.mia.trust_result import LINKS_THAT_ARE_SIGNS, Trust
 from recall_pipeline.results.types import Assessment
 
 _MOST_PROBLEMS = 8
@@ -45,7 +45,7 @@ def forecaster_of(panel: Panel, signal: np.ndarray, cost_bps: float = 0) -> Mode
 
 def _familiarity(
     rows: pd.DataFrame, panel: Panel, fitted: Fitted, cutoff: EffectiveCutoff, signal: np.ndarray, forecast: np.ndarray
-) -> tuple[dict[str, np.ndarray], np.ndarray | None, Audit | None]:
+) -> tuple[dict[str, np.ndarray], np.ndarray | None, Trust | None]:
     """Each row's features, z-scores and p_memorized; p_memorized under the mask, if it can be relied on; the audit."""
     if fitted.features.empty:
         return {}, None, None
@@ -59,7 +59,7 @@ def _familiarity(
         return columns, None, None
     calibration, held_out = cross_fitted(fitted.corpora, fitted.baseline, calibrator, panel.timeline, rows["row_id"])
     p = p_memorized(calibrator, scores, rows, held_out)
-    found = audit(
+    found = check_trust(
         calibrator, calibration, Evaluated(panel, cutoff.cutoff, scores, p, signal, forecast, cutoff.seen_until)
     )
     sees_memory = found.link in LINKS_THAT_ARE_SIGNS

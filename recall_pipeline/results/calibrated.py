@@ -5,9 +5,9 @@ from pathlib import Path
 
 from recall_pipeline.asking.metadata import Reference
 from recall_pipeline.backends.protocol import Abilities
-from recall_pipeline.mia.audit_result import Audit
 from recall_pipeline.mia.calibrator import Coefficients, NoCalibrator
 from recall_pipeline.mia.control import ControlBaseline
+from recall_pipeline.mia.trust_result import Trust
 from recall_pipeline.store import Store, read_json, read_json_if_any
 from recall_pipeline.study.sources import Source
 
@@ -27,7 +27,7 @@ class Calibrated:
     baseline: ControlBaseline
     calibrator: Coefficients | None
     no_calibrator: str | None
-    audit: Audit | None
+    audit: Trust | None
     min_k_pp_floor: float | None = None
 
 

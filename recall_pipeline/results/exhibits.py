@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recall_pipeline.metrics.figures import FEWEST_BETS
-from recall_pipeline.mia.audit_result import Audit
+from recall_pipeline.mia.trust_result import Trust
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.results.chart import GREY, Chart, Line
 from recall_pipeline.results.curves import equity_chart, is_drawn, live_equity_chart, live_ic_charts
@@ -98,7 +98,7 @@ def _hit_rate_chart(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date, 
     return Chart("Share called right, over time", caption, "date", "share", lines, cutoffs, x_range=span)
 
 
-def _roc_chart(audit: Audit) -> Chart:
+def _roc_chart(audit: Trust) -> Chart:
     return Chart(
         "The calibrator's ROC curve",
         f"The further above the diagonal, the better it tells old rows from new. The AUC is {audit.auc.value:.2f}.",

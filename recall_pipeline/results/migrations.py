@@ -11,9 +11,9 @@ import pandas as pd
 from recall_pipeline.asking.metadata import Reference
 from recall_pipeline.backends.local import weights
 from recall_pipeline.backends.protocol import Abilities
-from recall_pipeline.mia.audit_result import Audit
 from recall_pipeline.mia.calibrator import Coefficients
 from recall_pipeline.mia.control import ControlBaseline
+from recall_pipeline.mia.trust_result import Trust
 from recall_pipeline.results import calibrated
 from recall_pipeline.results.calibrated import Calibrated
 from recall_pipeline.store import Store, digest, read_json, read_json_if_any, write_json
@@ -30,7 +30,7 @@ class _Format1File:
     abilities: Abilities | None = None
     reference: Reference | str | None = None
     no_calibrator: str | None = None
-    audit: Audit | None = None
+    audit: Trust | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class _Format1Result:
     models: list[_Format1Model]
 
 
-def _format_1_audit(store: Store, evaluation: _Format1File) -> Audit | None:
+def _format_1_audit(store: Store, evaluation: _Format1File) -> Trust | None:
     """Return the ranking's audit if it has one, since it withdrew its trust on finding a cutoff too early."""
     audit = evaluation.audit
     result = read_json_if_any(store.root / "result.json", _Format1Result)

@@ -7,7 +7,7 @@ from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.backends.protocol import Abilities
 from recall_pipeline.forward.live_record import LedgerSummary, LiveRecord
 from recall_pipeline.memory.findings import EffectiveCutoff, Mask, Memory
-from recall_pipeline.mia.audit_result import Audit
+from recall_pipeline.mia.trust_result import Trust
 from recall_pipeline.ranking.board import Leaderboard, Scores
 from recall_pipeline.results.analysis_types import Analysis, Blend
 from recall_pipeline.stats.estimates import Interval
@@ -42,7 +42,7 @@ class Assessment:
     no_calibrator: str | None = None
     holdout_auc: float | None = None
     is_weak: bool = False
-    audit: Audit | None = None
+    audit: Trust | None = None
     race: RacePlace | None = None
     live_only: str | None = None
 

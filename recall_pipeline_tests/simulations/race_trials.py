@@ -7,7 +7,7 @@ import numpy as np
 from recall_pipeline.memory.findings import EffectiveCutoff
 from recall_pipeline.memory.inflation import ModelSignal
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.race.rounds import LEADERS, Race
+from recall_pipeline.race.rounds import LEADERS, SuccessiveHalving
 from recall_pipeline.ranking.leaderboard import rank
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline_tests.simulations.simulation import RECALL_ROWS, SPEARMAN_TO_PEARSON, World
@@ -40,7 +40,9 @@ class SimulatedField:
 
     def race(self, finalists=FINALISTS, challengers=(), share=1.0):
         cutoffs = dict.fromkeys(self.all_signals, self.world.day(self.exposed_dates))
-        return Race(self, self.world.timeline, self.date_keys, cutoffs, share, "ic").run(finalists, challengers)
+        return SuccessiveHalving(self, self.world.timeline, self.date_keys, cutoffs, share, "ic").run(
+            finalists, challengers
+        )
 
 
 def signals_with(world, ics):

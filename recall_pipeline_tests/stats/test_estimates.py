@@ -68,7 +68,7 @@ def test_a_row_that_is_resolved_after_the_cutoff_is_neither_clean_nor_exposed():
 
 def test_without_overlap_a_short_series_has_the_usual_standard_error():
     values = np.random.default_rng(0).normal(size=40)
-    found = weekly([1] * 40).mean(values, np.arange(40))
+    found = weekly([1] * 40).dependence.mean(values, np.arange(40))
     assert (found.variance, found.freedom) == pytest.approx((values.var(ddof=1) / 40, 39))
 
 

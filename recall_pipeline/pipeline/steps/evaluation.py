@@ -4,8 +4,8 @@ from typing import Any
 
 from recall_pipeline.asking.metadata import AnswerMetadata, Planting, Reference
 from recall_pipeline.backends.registry import kind_of
-from recall_pipeline.memory.evidence import explained, has_proof
 from recall_pipeline.memory.findings import EffectiveCutoff
+from recall_pipeline.memory.signs import explained, has_proof
 from recall_pipeline.mia.calibrator import Coefficients
 from recall_pipeline.mia.control import ControlBaseline
 from recall_pipeline.mia.features import MIN_K_PP_FLOOR

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from recall_pipeline.asking.questions import questions as all_questions
-from recall_pipeline.memory.forecaster import forecast
+from recall_pipeline.memory.forecaster import forecaster_signal
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.pipeline.asset import INPUTS, AssetContext, AssetOutput, asset
 from recall_pipeline.results import migrations
@@ -123,7 +123,7 @@ def questions(context: AssetContext, evaluation_rows: Stored) -> AssetOutput:
 def control_forecast(context: AssetContext, evaluation_rows: Stored) -> AssetOutput:
     """The signal of a forecaster with no language model in it, which shows when a period was easier."""
     rows, panel = rows_and_panel(context, evaluation_rows)
-    table = rows[["row_id"]].assign(signal=forecast(panel, rows["prompt"]))
+    table = rows[["row_id"]].assign(signal=forecaster_signal(panel, rows["prompt"]))
     return AssetOutput(
         [write_parquet(context.path("control_forecast.parquet"), table)], {"dagster/row_count": len(table)}
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from recall_pipeline.ranking.board import Challenge, Leaderboard, Place
+from recall_pipeline.ranking.board import Challenge, Leaderboard, RankedModel
 from recall_pipeline.ranking.measures import is_above_any_honest_ic
 from recall_pipeline.report.advice.live_advice import live_steps
 from recall_pipeline.report.advice.memory_advice import doubts, memory_found
@@ -76,7 +76,7 @@ def _finding(board: Leaderboard, result: Result) -> str:
     return f"{best.model} beats the baseline with {score} on {_rows_of(best, board)}{against_the_others}"
 
 
-def _rows_of(place: Place, board: Leaderboard) -> str:
+def _rows_of(place: RankedModel, board: Leaderboard) -> str:
     if board.has_one_window:
         return f"the {count(place.rows, 'row')} that no ranked model can have seen"
     return f"{count(place.rows, 'row')} that it can't have seen"
@@ -86,7 +86,7 @@ def _some(models: list[str]) -> str:
     return models[0] if len(models) == 1 else count(len(models), "other model")
 
 
-def _against_the_others(best: Place, board: Leaderboard, result: Result) -> str:
+def _against_the_others(best: RankedModel, board: Leaderboard, result: Result) -> str:
     if best.model in _implausible(result):
         return ", which is too good to be true"
     failed = _objections_to(best.model, result)
@@ -119,7 +119,7 @@ def _about(number: int) -> int:
     return int(float(f"{number:.2g}"))
 
 
-def _use(best: Place, board: Leaderboard, result: Result, refused: list[str]) -> str:
+def _use(best: RankedModel, board: Leaderboard, result: Result, refused: list[str]) -> str:
     """The `refused` models have an edge that is not worth using, so they are no rivals."""
     line, beaten_by = _line_of(best.model, result), [model for model in best.beaten_by if model not in refused]
     if not result.yes_no and is_above_any_honest_ic(line.clean):
@@ -168,7 +168,7 @@ class _Edges(NamedTuple):
     """Among the models with an edge: the best that is worth using, those that aren't, and which of them stand above
     the best."""
 
-    best: Place | None
+    best: RankedModel | None
     refused: list[str]
     passed_over: list[str]
 

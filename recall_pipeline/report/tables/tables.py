@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from recall_pipeline.backends.registry import kind_with_label
 from recall_pipeline.memory.findings import Drop, Inflation, Memory, RecallRate
-from recall_pipeline.ranking.board import Leaderboard, Place, Scores
+from recall_pipeline.ranking.board import Leaderboard, RankedModel, Scores
 from recall_pipeline.report.formatting import (
     NAMES,
     NONE,
@@ -68,7 +68,7 @@ def _ranks(board: Leaderboard, models: list[str]) -> str:
     return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
 
 
-def _ties(board: Leaderboard, place: Place) -> str:
+def _ties(board: Leaderboard, place: RankedModel) -> str:
     if 1 < len(place.tied_with) == len(board.places) - 1:
         return "all"
     return _ranks(board, place.tied_with)
@@ -94,7 +94,7 @@ def window(result: Result) -> str:
     return f"{text}The smallest edge that can be detected on {most} is about {edge}."
 
 
-def _period(place: Place) -> str:
+def _period(place: RankedModel) -> str:
     return f"{place.first} to {place.last}" if place.first else ""
 
 

@@ -7,16 +7,16 @@ import numpy as np
 
 from recall_pipeline.memory import thresholds
 from recall_pipeline.memory.end import last_remembered
-from recall_pipeline.memory.evidence import Evidence
 from recall_pipeline.memory.recall import CalendarResiduals, RecallTest, answered, recall_test
+from recall_pipeline.memory.signs import MemoryTest
 from recall_pipeline.stats.changepoint import DateRange
 from recall_pipeline.stats.periods import Period
 
 
-class Recall(NamedTuple):
+class RecallFindings(NamedTuple):
     """`end` is given only where recall is shown and is seen to stop. `example_rows` has one of each such subject."""
 
-    evidence: list[Evidence]
+    tests: list[MemoryTest]
     end: DateRange | None
     example_rows: list[int]
 
@@ -39,12 +39,12 @@ def _rows_to_date_by(residuals: CalendarResiduals, recalled_series: list[int]) -
     return np.isin(residuals.series, recalled_series) if recalled_series else residuals.panel.timeline.dated
 
 
-def examine_recall(residuals: CalendarResiduals, recalled: np.ndarray, declared: dt.date) -> Recall:
+def examine_recall(residuals: CalendarResiduals, recalled: np.ndarray, declared: dt.date) -> RecallFindings:
     panel, timeline = residuals.panel, residuals.panel.timeline
     early = recall_test(residuals, recalled, timeline.exposed(declared))
     late = _late_recall_test(residuals, recalled, declared)
     if min(early.p, late.p) >= thresholds.MOVE_ALPHA:
-        return Recall([], None, [])
+        return RecallFindings([], None, [])
 
     series = sorted({key for test in (early, late) for key, p in test.by_series.items() if p < thresholds.SIGN_ALPHA})
     rows = _rows_to_date_by(residuals, series)
@@ -54,13 +54,13 @@ def examine_recall(residuals: CalendarResiduals, recalled: np.ndarray, declared:
     later = last_remembered(panel, recalled, rows & timeline.clean(declared)) or overall
     # Recall of a row that was asked before the cutoff and resolved after it says nothing of the clean rows.
     reaches_a_clean_row = timeline.within(Period(declared, overall.range.lo)).any()
-    evidence = [
-        Evidence("recall", early.p, "proof", overall.range if reaches_a_clean_row else None),
-        Evidence(
+    tests = [
+        MemoryTest("recall", early.p, "proof", overall.range if reaches_a_clean_row else None),
+        MemoryTest(
             "late-recall", late.p, "proof" if late.p < thresholds.LATE_RECALL_ALPHA else "precaution", later.range
         ),
     ]
-    if not any(each.is_sign for each in evidence):
-        return Recall(evidence, None, [])
+    if not any(each.is_sign for each in tests):
+        return RecallFindings(tests, None, [])
     examples = [int((residuals.series == key).argmax()) for key in series if key]
-    return Recall(evidence, overall.range if overall.shows_an_end else None, examples)
+    return RecallFindings(tests, overall.range if overall.shows_an_end else None, examples)

@@ -18,7 +18,7 @@ class Placebo:
 
 
 @dataclass(frozen=True)
-class Audit:
+class Trust:
     """`roc` is the true-positive rate at evenly spaced false-positive rates. `score_range` is in z-scores."""
 
     trusted: bool

@@ -26,7 +26,7 @@ DOUBTS = {
 
 
 @dataclass(frozen=True)
-class Evidence:
+class MemoryTest:
     """`p` is the chance that an honest model shows as much. `end` is the last day that the model seems to know."""
 
     name: str
@@ -39,8 +39,8 @@ class Evidence:
         return self.kind != "precaution" and self.p < thresholds.SIGN_ALPHA
 
 
-def signs_of(evidence: Iterable[Evidence]) -> list[str]:
-    found = {each.name for each in evidence if each.is_sign}
+def signs_of(tests: Iterable[MemoryTest]) -> list[str]:
+    found = {each.name for each in tests if each.is_sign}
     return [name for name in PROOFS | DOUBTS if name in found]
 
 
@@ -52,10 +52,10 @@ def explained(signs: Iterable[str]) -> str:
     return "; ".join((PROOFS | DOUBTS)[sign] for sign in signs)
 
 
-def latest_end(declared: dt.date, evidence: Iterable[Evidence]) -> dt.date:
+def latest_end(declared: dt.date, tests: Iterable[MemoryTest]) -> dt.date:
     """The cutoff to rank by: a margin past the latest end that lies after the declared cutoff.
 
     An earlier end moves nothing, because "unknown" is no proof of ignorance.
     """
-    ends = [each.end for each in evidence if each.end and each.p < thresholds.MOVE_ALPHA]
+    ends = [each.end for each in tests if each.end and each.p < thresholds.MOVE_ALPHA]
     return max((max(end.hi, end.date + thresholds.MARGIN) for end in ends if end.lo > declared), default=declared)
