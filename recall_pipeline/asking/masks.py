@@ -6,7 +6,7 @@ from functools import cache
 
 import pandas as pd
 
-from recall_pipeline.asking.date_words import without_dates
+from recall_pipeline.tables.date_words import without_dates
 
 HIDDEN_SUBJECT, HIDDEN_DATE = "X", "[date]"
 # Up to this long, a name in capitals may also be a word, such as ALL or NOW, so its case must match.

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from recall_pipeline.asking.date_words import date_spans
 from recall_pipeline.backends.protocol import LogprobKind, Prediction, Tokens
 from recall_pipeline.mia.features import CORE_FEATURES, MIN_K_PP_FLOOR, core_features
+from recall_pipeline.tables.date_words import date_spans
 
 
 def scored_tokens(tokens: Tokens, part: str = "") -> Tokens:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recall_pipeline.asking.date_words import without_dates
+from recall_pipeline.tables.date_words import without_dates
 
 _LATER_DIGITS = re.compile(r"(?<=\d)[\d.,]+")
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recall_pipeline import compute_mia_features
-from recall_pipeline.asking.date_words import date_spans
 from recall_pipeline.backends.protocol import Tokens
 from recall_pipeline.mia.tokens import scored_tokens
+from recall_pipeline.tables.date_words import date_spans
 
 
 def items(logprobs, top=(-0.5, -1.5)):
