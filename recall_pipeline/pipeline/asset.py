@@ -4,7 +4,8 @@ This imports no Dagster, so that a run with nothing to do can find that out with
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,8 @@ class AssetContext:
     model_id: str | None = None
     budget_id: str = ""
     cancelled: Callable[[], bool] = lambda: False
+    # Set by the main thread to stop the backends of the others.
+    interrupted: threading.Event = field(default_factory=threading.Event)
 
     @property
     def model(self) -> Model:
@@ -80,6 +83,9 @@ class AssetContext:
     def for_model(self, model_id: str | None) -> "AssetContext":
         return replace(self, model_id=model_id)
 
+    def sources(self, model_ids: Iterable[str]) -> dict[str, Source]:
+        return {model_id: self.study.models[model_id].source for model_id in model_ids}
+
     def path(self, name: str) -> Path:
         """Return the path of a file in the model's folder, or in the shared one if there is no model."""
         return self.store.folder(self.model_id) / name
@@ -90,7 +96,7 @@ class AssetContext:
         An `urgent` one sends its requests directly, and doesn't wait for a run that is asking the same model.
         """
         backend = open_backend(source, self.store.cache, self.limits, self.store.spending(self.budget_id))
-        backend.cancelled = self.cancelled
+        backend.cancelled = lambda: self.interrupted.is_set() or self.cancelled()
         backend.urgent = urgent
         return backend
 

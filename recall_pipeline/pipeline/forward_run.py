@@ -3,19 +3,15 @@
 It makes the assets itself: importing Dagster takes longer than a morning's requests, and a deadline may be near.
 """
 
-import threading
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
+from recall_pipeline.asking.side_by_side import raise_if_over_budget, side_by_side
 from recall_pipeline.backends.budget.limits import require_budgets
 from recall_pipeline.backends.protocol import Quote
-from recall_pipeline.backends.registry import kind_of
-from recall_pipeline.errors import BudgetExceeded, InputError, ModelError
+from recall_pipeline.errors import InputError, ModelError
 from recall_pipeline.exits import exit_code, one_line
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.pipeline.asset import AssetContext, materialise
@@ -32,8 +28,6 @@ from recall_pipeline.pipeline.steps.forward import (
 from recall_pipeline.pipeline.steps.shared_inputs import evaluation_rows
 from recall_pipeline.results.forecasts import default_models
 from recall_pipeline.stamps import Stored
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -63,43 +57,6 @@ def models_to_forecast(context: AssetContext) -> list[str]:
     return [model_id for model_id in chosen if not is_abandoned(contexts[model_id])]
 
 
-def _for_each(
-    context: AssetContext,
-    model_ids: Sequence[str],
-    work: Callable[[str], T],
-    errors: dict[str, ModelError],
-    stop: threading.Event,
-) -> dict[str, T]:
-    """Do the work for each model. One that fails joins `errors`.
-
-    Remote providers work side by side. The models of one take turns, since they share its limits.
-    """
-    queues: dict[str | None, list[str]] = defaultdict(list)
-    for model_id in model_ids:
-        source = context.study.models[model_id].source
-        queues[source.provider_name if kind_of(source).is_remote else None].append(model_id)
-    done = {}
-
-    def work_through(queue: list[str]) -> None:
-        for model_id in queue:
-            try:
-                done[model_id] = work(model_id)
-            except ModelError as error:
-                errors[model_id] = error
-
-    in_this_thread = queues.pop(None, [])
-    with ThreadPoolExecutor(max(len(queues), 1)) as pool:
-        try:
-            pending = [pool.submit(work_through, queue) for queue in queues.values()]
-            work_through(in_this_thread)
-            for each in pending:
-                each.result()
-        except BaseException:
-            stop.set()  # Or Ctrl-C would wait for the requests of every model.
-            raise
-    return {model_id: done[model_id] for model_id in model_ids if model_id in done}
-
-
 def _chosen(context: AssetContext, named: Sequence[str] | None) -> list[str]:
     model_ids = chosen_models(context, named) if named else models_to_forecast(context)
     for model_id in model_ids:
@@ -114,8 +71,7 @@ def _chosen(context: AssetContext, named: Sequence[str] | None) -> list[str]:
 
 def forecast_open_rows(context: AssetContext, named: Sequence[str] | None) -> Forecasts:
     """Ask the named models, or else the default ones. All input and every budget is checked before any row is asked."""
-    study, stop = context.study, threading.Event()
-    context = replace(context, cancelled=stop.is_set)
+    study = context.study
     model_ids = _chosen(context, named)
     require_working_calls(context, model_ids)
     ledger = Ledger.of(context.store)
@@ -131,16 +87,14 @@ def forecast_open_rows(context: AssetContext, named: Sequence[str] | None) -> Fo
         questioning = OpenQuestioning.of(context.for_model(model_id), rows, ledger)
         return questioning, questioning.quote()
 
-    errors: dict[str, ModelError] = {}
-    prepared = _for_each(context, model_ids, prepare, errors, stop)
-    for error in errors.values():
-        if isinstance(error, BudgetExceeded):
-            raise error
+    prepared, errors = side_by_side(context.sources(model_ids), prepare, context.interrupted)
+    raise_if_over_budget(errors)
     quotes = [(study.models[model_id].source, quote) for model_id, (_, quote) in prepared.items()]
     require_budgets(context.store.spending(context.budget_id), quotes)
 
     def ask(model_id: str) -> Stored:
         return materialise(model_forecast, context.for_model(model_id), questioning=prepared[model_id][0])
 
-    stored = _for_each(context, list(prepared), ask, errors, stop)
+    stored, later_errors = side_by_side(context.sources(prepared), ask, context.interrupted)
+    errors |= later_errors
     return Forecasts(materialise(forecasts, context).table(), stored, errors, ledger.seal if ledger.length else None)

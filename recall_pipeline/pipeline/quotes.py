@@ -1,10 +1,7 @@
 """What a run would ask of each model, found by a few cached probes before anything is spent."""
 
-import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import pandas as pd
 
@@ -15,6 +12,7 @@ from recall_pipeline.asking.questions import as_questions
 from recall_pipeline.asking.questions import questions as all_questions
 from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.asking.selection import fitted_to, with_corpora
+from recall_pipeline.asking.side_by_side import side_by_side
 from recall_pipeline.backends.budget.limits import require_budgets
 from recall_pipeline.backends.protocol import Abilities, Quote
 from recall_pipeline.backends.registry import kind_of
@@ -33,8 +31,6 @@ from recall_pipeline.race.rounds import LEADERS
 from recall_pipeline.rows.inputs import Inputs, corpus
 from recall_pipeline.study.models import Model
 from recall_pipeline.study.sources import Source
-
-_PROBES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -85,17 +81,14 @@ def _plan_model(context: AssetContext, questions: StudyQuestions, race: RaceResu
 def _fill_in(
     context: AssetContext, plan: Plan, inputs: Inputs, questions: StudyQuestions, race: RaceResult | None
 ) -> Plan:
-    """Return the plan with its model's abilities and quote, or with the error that its probe met."""
-    try:
-        if plan.model is None:
-            return _plan_reference(context, plan, questions)
-        if kind_of(plan.source).is_imported:
-            stated = inputs.cutoffs.get(plan.model.id)
-            model = imported.with_stated_cutoff(plan.model, stated, plan.model.id in inputs.live_only)
-            return replace(plan, model=model, abilities=imported.ABILITIES, quote=Quote(usd=0))
-        return _plan_model(context.for_model(plan.model.id), questions, race)
-    except ModelError as error:
-        return replace(plan, error=error)
+    """Probe the plan's model, and return the plan with its abilities and its quote."""
+    if plan.model is None:
+        return _plan_reference(context, plan, questions)
+    if kind_of(plan.source).is_imported:
+        stated = inputs.cutoffs.get(plan.model.id)
+        model = imported.with_stated_cutoff(plan.model, stated, plan.model.id in inputs.live_only)
+        return replace(plan, model=model, abilities=imported.ABILITIES, quote=Quote(usd=0))
+    return _plan_model(context.for_model(plan.model.id), questions, race)
 
 
 def require_working_calls(context: AssetContext, model_ids: Sequence[str]) -> None:
@@ -136,14 +129,13 @@ def plan_models(
         # Each model's own probe meets its error again, and of the right kind.
         race = replace(race, failures={})
 
-    ended = threading.Event()
-    fill_in = partial(_fill_in, replace(context, cancelled=ended.is_set), inputs=inputs, questions=questions, race=race)
-    with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
-        try:
-            remote = {each.source.id: pool.submit(fill_in, each) for each in plans if kind_of(each.source).is_remote}
-            return [remote[each.source.id].result() if each.source.id in remote else fill_in(each) for each in plans]
-        finally:
-            ended.set()  # Or Ctrl-C would wait for the probes.
+    by_id = {each.source.id: each for each in plans}
+    filled, errors = side_by_side(
+        {key: each.source for key, each in by_id.items()},
+        lambda key: _fill_in(context, by_id[key], inputs, questions, race),
+        context.interrupted,
+    )
+    return [filled.get(key) or replace(each, error=errors[key]) for key, each in by_id.items()]
 
 
 def plan_open_rows(context: AssetContext, open_rows: pd.DataFrame, model_ids: Sequence[str]) -> list[Plan]:
@@ -151,9 +143,7 @@ def plan_open_rows(context: AssetContext, open_rows: pd.DataFrame, model_ids: Se
     require_working_calls(context, model_ids)
     questions = as_questions("forecast", open_rows[open_rows["prompt"] != ""], tokens=False)
     plans = []
-    for model in (context.study.models[model_id] for model_id in model_ids):
-        if model.planted or kind_of(model.source).is_imported:
-            continue
+    for model in (each for each in entrants(context.study) if each.id in model_ids):
         source = fitted_to(model.source, open_rows.assign(target_direction=1))
         try:
             backend = context.backend(source, urgent=True)

@@ -1,22 +1,19 @@
 """Hold a study's race, or find out from the stored replies what it would ask."""
 
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from recall_pipeline.asking.questioning import ModelQuestioning
 from recall_pipeline.asking.race_place import RacePlace
+from recall_pipeline.asking.side_by_side import raise_if_over_budget, side_by_side
 from recall_pipeline.backends.registry import kind_of
-from recall_pipeline.errors import BudgetExceeded, ModelError, Stopped, UnusableModel
+from recall_pipeline.errors import ModelError, UnusableModel
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.pipeline.asset import AssetContext
 from recall_pipeline.race.budget import affordable_share
 from recall_pipeline.race.field import RaceField
 from recall_pipeline.study.models import Model
 from recall_pipeline.study.study import Study
-
-_PROBES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -53,28 +50,16 @@ def hold_race(
     is_a_quote: bool = False,
 ) -> RaceResult:
     """`prepare` opens and probes the context's model. With `is_a_quote`, nothing is bought."""
-    settings, ended = context.study.settings.race, threading.Event()
+    settings = context.study.settings.race
     assert settings
-    own = replace(context, cancelled=lambda: ended.is_set() or context.cancelled())
-    models, errors = {}, {}
-    with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
-        try:
-            remote = [model.id for model in entrants(context.study) if kind_of(model.source).is_remote]
-            probes = {key: pool.submit(prepare, own.for_model(key)) for key in remote}
-            for key in (model.id for model in entrants(context.study)):
-                try:
-                    models[key] = probes[key].result() if key in probes else prepare(own.for_model(key))
-                except (Stopped, BudgetExceeded):
-                    raise
-                except ModelError as error:
-                    errors[key] = error
-            share = affordable_share(context.study, models, settings.finalists)
-            # A model that waits for clean rows has nothing to race on.
-            runners = {key: each for key, each in models.items() if each.scored}
-            race_field = RaceField(context.study, runners, forecaster, is_a_quote)
-            places = race_field.run(share)
-        finally:
-            ended.set()  # Or Ctrl-C would wait for the requests of every model.
+    sources = context.sources(model.id for model in entrants(context.study))
+    models, errors = side_by_side(sources, lambda key: prepare(context.for_model(key)), context.interrupted)
+    raise_if_over_budget(errors)
+    share = affordable_share(context.study, models, settings.finalists)
+    # A model that waits for clean rows has nothing to race on.
+    runners = {key: each for key, each in models.items() if each.scored}
+    race_field = RaceField(context.study, runners, forecaster, context.interrupted, is_a_quote)
+    places = race_field.run(share)
     errors |= race_field.errors
     retry = any(not isinstance(error, UnusableModel) for error in errors.values())
     return RaceResult(share, places, {key: str(error) for key, error in errors.items()}, retry)

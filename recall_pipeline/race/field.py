@@ -1,8 +1,8 @@
 """The models of a race as their backends answer: each is asked what its place allows, remote ones side by side."""
 
 import logging
+import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -14,8 +14,8 @@ from recall_pipeline.asking.questioning import ModelQuestioning
 from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.asking.readability import why_barred, why_live_only
 from recall_pipeline.asking.selection import minimums
-from recall_pipeline.backends.registry import kind_of
-from recall_pipeline.errors import BudgetExceeded, ModelError, Stopped
+from recall_pipeline.asking.side_by_side import raise_if_over_budget, side_by_side
+from recall_pipeline.errors import ModelError
 from recall_pipeline.memory.cutoff import find_cutoff
 from recall_pipeline.memory.inflation import ModelSignal
 from recall_pipeline.metrics.backtest import Backtest
@@ -24,7 +24,6 @@ from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.study.study import Study
 
 log = logging.getLogger(__name__)
-_MODELS_AT_ONCE = 32
 T = TypeVar("T")
 
 
@@ -38,6 +37,7 @@ class RaceField:
     study: Study
     models: Mapping[str, ModelQuestioning]
     forecaster: Backtest
+    interrupted: threading.Event
     is_a_quote: bool = False
     errors: dict[str, ModelError] = field(default_factory=dict)
 
@@ -61,10 +61,10 @@ class RaceField:
             log.info(
                 "The race asks %d models about %d dates.", len(places), max(each.dates for each in places.values())
             )
-        return self._for_each(places, self._signal, with_recall=False)
+        return self._ask_and_read(places, self._signal, with_recall=False)
 
     def entries(self, places: Mapping[str, RacePlace]) -> dict[str, RankingEntry]:
-        return self._for_each(places, self._entry, with_recall=True)
+        return self._ask_and_read(places, self._entry, with_recall=True)
 
     def _signal(self, key: str, answers: pd.DataFrame) -> ModelSignal:
         questions = self.models[key].questions
@@ -94,7 +94,7 @@ class RaceField:
             minimums=minimums(self.study, questions.panel, cutoff.cutoff, evidence),
         )
 
-    def _for_each(
+    def _ask_and_read(
         self, places: Mapping[str, RacePlace], read: Callable[[str, pd.DataFrame], T], with_recall: bool
     ) -> dict[str, T]:
         def answers(key: str) -> pd.DataFrame:
@@ -103,19 +103,8 @@ class RaceField:
                 questioning = replace(questioning, max_recall_rows=0)
             return questioning.answers(fetch=not self.is_a_quote)
 
-        remote = [key for key in places if kind_of(self.models[key].model.source).is_remote]
-        found = {}
-        pool = ThreadPoolExecutor(_MODELS_AT_ONCE)
-        try:
-            pending = {key: pool.submit(answers, key) for key in remote}
-            for key in places:
-                try:
-                    found[key] = read(key, pending[key].result() if key in pending else answers(key))
-                except (Stopped, BudgetExceeded):
-                    raise
-                except ModelError as error:
-                    self.errors[key] = error
-        finally:
-            # Without waiting, so that the caller can tell the threads to stop.
-            pool.shutdown(wait=False, cancel_futures=True)
-        return found
+        sources = {key: self.models[key].model.source for key in places}
+        tables, errors = side_by_side(sources, answers, self.interrupted)
+        raise_if_over_budget(errors)
+        self.errors |= errors
+        return {key: read(key, table) for key, table in tables.items()}
