@@ -10,7 +10,7 @@ from benchmarks.commands import timed
 from recall_pipeline.memory.findings import EffectiveCutoff
 from recall_pipeline.memory.signs import has_proof
 from recall_pipeline.pipeline.asset import AssetContext
-from recall_pipeline.pipeline.steps.calibration import memory_end
+from recall_pipeline.pipeline.graph import memory_end
 from recall_pipeline.store import Store
 from recall_pipeline_tests.orchestration.test_versions import make
 from recall_pipeline_tests.support.agents import agent_study

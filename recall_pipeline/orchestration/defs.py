@@ -14,8 +14,8 @@ from recall_pipeline.orchestration.resources import StudyResource
 from recall_pipeline.orchestration.sensors import automation
 from recall_pipeline.orchestration.update import Update, update_in_own_project, update_job, update_standalone
 from recall_pipeline.orchestration.wiring import asset_definitions
-from recall_pipeline.pipeline.asset import ASSETS, FORWARD, INPUTS, PER_MODEL, RESULTS, STUDY
-from recall_pipeline.pipeline.steps import results  # noqa: F401  (importing it declares every asset)
+from recall_pipeline.pipeline.asset import FORWARD, INPUTS, PER_MODEL, RESULTS, STUDY
+from recall_pipeline.pipeline.graph import ASSETS
 
 # Each job's assets or groups of assets, the tag that its runs are queued by, and what it is for.
 JOBS = {

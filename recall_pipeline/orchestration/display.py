@@ -11,7 +11,8 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetC
 
 from recall_pipeline.orchestration.report_server import ADDRESS_VARIABLE
 from recall_pipeline.orchestration.resources import UPDATE_JOB, Names, report_version
-from recall_pipeline.pipeline.asset import ASSETS, UNFINISHED_MODELS, Asset, AssetContext, FailureDisplay
+from recall_pipeline.pipeline.asset import UNFINISHED_MODELS, Asset, AssetContext, AssetOutput
+from recall_pipeline.pipeline.graph import ASSETS
 from recall_pipeline.stamps import Check
 
 
@@ -59,7 +60,7 @@ def keep_unsynced(instance: dg.DagsterInstance, names: Names) -> None:
 
 
 def show_failure(
-    instance: dg.DagsterInstance, names: Names, asset: Asset, failure: FailureDisplay
+    instance: dg.DagsterInstance, names: Names, asset: Asset, failure: AssetOutput
 ) -> list[dg.AssetCheckResult]:
     """Put a failure on the asset's page, and return the results of its checks."""
     # The page shows only the latest materialisation, and would show one of this run as a success.

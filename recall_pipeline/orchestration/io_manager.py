@@ -6,7 +6,18 @@ import dagster as dg
 import pandas as pd
 
 from recall_pipeline.orchestration.resources import StudyResource
-from recall_pipeline.pipeline.asset import ASSETS, Snapshot
+from recall_pipeline.pipeline.asset import RESULTS, Snapshot
+from recall_pipeline.pipeline.graph import ASSETS, top3
+from recall_pipeline.results.exports import summary
+from recall_pipeline.results.types import Result
+from recall_pipeline.stamps import Stored
+
+
+def _as_table(stored: Stored) -> pd.DataFrame:
+    """Return an asset's main file as a table. A JSON file becomes one line."""
+    if stored.path().suffix == ".parquet":
+        return stored.table()
+    return pd.json_normalize(stored.value(dict))
 
 
 class StudyIOManager(dg.IOManager):
@@ -19,21 +30,23 @@ class StudyIOManager(dg.IOManager):
         """Each asset has written and stamped its files by now, since they must be readable without Dagster."""
 
     def load_input(self, context: dg.InputContext) -> pd.DataFrame:
-        wanted = ASSETS[context.asset_key.path[-1]]
-        asset = wanted.loads_from or wanted
+        asset = ASSETS[context.asset_key.path[-1]]
         snapshot = Snapshot(self.study.asset_context())
-        if asset.per_model:
+        if asset.group == RESULTS:
+            if ranking := snapshot.current(top3):
+                return summary(ranking.value(Result))
+        elif asset.per_model:
             tables = []
             for model_id in context.asset_partition_keys:
                 stored = snapshot.current(asset, model_id) if model_id in snapshot.context.study.models else None
                 if stored:
-                    tables.append(asset.as_table(stored).assign(model=model_id))
+                    tables.append(_as_table(stored).assign(model=model_id))
             if tables:
                 return pd.concat(tables, ignore_index=True)
         elif stored := snapshot.current(asset):
-            return asset.as_table(stored)
+            return _as_table(stored)
         root = snapshot.context.store.root
-        raise dg.Failure(f"{wanted.name} is missing or outdated in {root}. Materialise it first.")
+        raise dg.Failure(f"{asset.name} is missing or outdated in {root}. Materialise it first.")
 
 
 def io_manager_for(resource_key: str) -> dg.IOManagerDefinition:

@@ -25,7 +25,7 @@ from recall_pipeline.orchestration.problems import Problem, problem_in
 from recall_pipeline.orchestration.resources import BUDGET_TAG, StudyResource
 from recall_pipeline.pipeline import failures
 from recall_pipeline.pipeline.asset import AssetContext, Snapshot
-from recall_pipeline.pipeline.steps.evaluation import model_evaluation
+from recall_pipeline.pipeline.graph import model_evaluation
 from recall_pipeline.pipeline.workload import Workload
 from recall_pipeline.study.load import Overrides
 

@@ -10,7 +10,7 @@ import msgspec
 from recall_pipeline.errors import InputError
 from recall_pipeline.locations import out_path, study_path
 from recall_pipeline.pipeline.asset import MODEL_SETTINGS, STUDY, UNFINISHED_MODELS, AssetContext
-from recall_pipeline.pipeline.steps.evaluation import settings_version
+from recall_pipeline.pipeline.dependencies import settings_version
 from recall_pipeline.store import Store, digest, read_json_if_any, write_json
 from recall_pipeline.study.load import Overrides, load_study, read_settings
 from recall_pipeline.study.settings import Settings

@@ -11,13 +11,13 @@ import dagster as dg
 from recall_pipeline.errors import InputError
 from recall_pipeline.orchestration.resources import StudyResource
 from recall_pipeline.pipeline.asset import STUDY, AssetContext, Snapshot
-from recall_pipeline.pipeline.failures import failure_of, needs_run
+from recall_pipeline.pipeline.dependencies import settings_version
+from recall_pipeline.pipeline.failures import failure_of
 from recall_pipeline.pipeline.forward_run import models_to_forecast
+from recall_pipeline.pipeline.graph import evaluation_rows, is_published, model_evaluation, model_forecast, top3
 from recall_pipeline.pipeline.releases import poll_releases
-from recall_pipeline.pipeline.steps.evaluation import model_evaluation, settings_version
-from recall_pipeline.pipeline.steps.forward import model_forecast, open_row_count
-from recall_pipeline.pipeline.steps.results import is_published, top3
-from recall_pipeline.pipeline.steps.shared_inputs import evaluation_rows
+from recall_pipeline.pipeline.running import needs_run
+from recall_pipeline.pipeline.steps.forward import open_row_count
 from recall_pipeline.store import digest
 
 POLL_SECONDS = int(os.environ.get("RECALL_POLL_SECONDS") or 3600)

@@ -23,7 +23,6 @@ from recall_pipeline.orchestration.resources import (
 )
 from recall_pipeline.pipeline import failures
 from recall_pipeline.pipeline.asset import (
-    ASSETS,
     INPUTS,
     MODEL_SETTINGS,
     RESULTS,
@@ -34,7 +33,9 @@ from recall_pipeline.pipeline.asset import (
     NotReady,
     materialise,
 )
-from recall_pipeline.results.types import Failure
+from recall_pipeline.pipeline.graph import ASSETS, evaluation_rows, model_answers, model_evaluation, top3
+from recall_pipeline.pipeline.steps.results import on_unreadable_study
+from recall_pipeline.results.types import Failure, Result
 from recall_pipeline.stamps import Check, Stored
 from recall_pipeline.store import digest
 
@@ -83,28 +84,38 @@ def _shared_step(
     asset: Asset, context: dg.AssetExecutionContext, study: StudyResource, **outside: Any
 ) -> Iterator[Any]:
     """Make an asset that has no partitions, and yield its events. `outside` may hold `rows`."""
+    given = _rows_digest(outside["rows"]) if outside else ""
+    asset_context = _asset_context(context, study)
+    yield from _as_stored(materialise(asset, asset_context, given, **outside))
+    if asset.group == RESULTS:
+        _unsync_if_models_lack(context, study.names, asset_context)
+
+
+def _unsync_if_models_lack(context: dg.AssetExecutionContext, names: Names, asset_context: AssetContext) -> None:
+    ranking = top3.last(asset_context)
+    if ranking and ranking.value(Result).unfinished:
+        display.keep_unsynced(context.instance, names)
+
+
+def _ranking_step(asset: Asset, context: dg.AssetExecutionContext, study: StudyResource) -> Iterator[Any]:
+    """Make top3, whose page is where users look. It also shows an error in the study, and the models' failed checks."""
     try:
-        given = _rows_digest(outside["rows"]) if outside else ""
         asset_context = _asset_context(context, study)
-        stored = materialise(asset, asset_context, given, **outside)
+        stored = materialise(asset, asset_context)
     except InputError as error:
-        if asset.on_input_error:
-            failure = asset.on_input_error(study.store, one_line(error))
-            yield from display.show_failure(context.instance, study.names, asset, failure)
+        failure = on_unreadable_study(study.store, one_line(error))
+        yield from display.show_failure(context.instance, study.names, asset, failure)
         raise
-    if asset.repeats_checks:
-        display.repeat_failed_checks(context, study.names, asset_context)
+    display.repeat_failed_checks(context, study.names, asset_context)
     yield from _as_stored(stored)
-    if asset.repeats_checks:
-        display.repeat_hidden_checks(context, stored.stamp.checks)
-    if asset.lacks_models and asset.lacks_models(asset_context, stored):
-        display.keep_unsynced(context.instance, study.names)
+    display.repeat_hidden_checks(context, stored.stamp.checks)
+    _unsync_if_models_lack(context, study.names, asset_context)
 
 
 def _make_for_model(asset: Asset, asset_context: AssetContext, is_retry: bool) -> Stored:
     """Make one model's partition of an asset, and keep the model's stored failure up to date."""
     failure = failures.failure_of(asset_context)
-    if asset.probes_model and failure and failure.budget_id == asset_context.budget_id and not is_retry:
+    if asset is model_answers and failure and failure.budget_id == asset_context.budget_id and not is_retry:
         raise error_for(failure.exit_code, failure.message)  # Its probe has just failed.
     try:
         stored = materialise(asset, asset_context)
@@ -114,7 +125,7 @@ def _make_for_model(asset: Asset, asset_context: AssetContext, is_retry: bool) -
         with suppress(OSError):
             failures.record(asset_context, error, one_line(error))
         raise
-    if asset.clears_failure:
+    if asset in (model_answers, model_evaluation):  # The model has answered, so its failure is over.
         failures.clear(asset_context)
     return stored
 
@@ -149,6 +160,8 @@ def _definition(
     key = names.key(asset.name)
     resource = names.of(STUDY)
     step: Callable[..., Iterator[Any]] = _model_step if asset.per_model else _shared_step
+    if asset is top3:
+        step = _ranking_step
     partitions = models if asset.per_model else None
     description = inspect.getdoc(asset.make)
     if asset.group == RESULTS:
@@ -165,7 +178,7 @@ def _definition(
         code_version=asset.code_version,
         partitions_def=partitions,
         deps=[names.key(name) for name in [*asset.all_external_deps, *(each.name for each in asset.upstream)]],
-        ins={"rows": dg.AssetIn(rows)} if rows and asset.accepts_rows else None,
+        ins={"rows": dg.AssetIn(rows)} if rows and asset is evaluation_rows else None,
         required_resource_keys={resource},
         io_manager_key=names.of("study_io"),
         # Without `partitions_def`, which is in preview, one model's pass would hide another's failure.

@@ -1,18 +1,14 @@
-"""How an asset is declared, and whether its stored files still follow from their inputs.
+"""What an asset is, and whether its stored files still follow from their inputs.
 
 This imports no Dagster, so that a run with nothing to do can find that out without the seconds that the import takes.
 """
 
-import inspect
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from recall_pipeline.backends.local.weights import folder_revision
 from recall_pipeline.backends.protocol import Backend
 from recall_pipeline.backends.registry import open_backend, user_cache
 from recall_pipeline.errors import InputError
@@ -54,11 +50,6 @@ class NotReady(InputError):
     """An upstream asset has to be materialised first. It is no fault of the model."""
 
 
-def identity(source: Source) -> list[Any]:
-    """Return all that decides a source's replies, including the content of its folder of weights."""
-    return [source.identity(), folder_revision(source.folder) if source.folder else None]
-
-
 @dataclass(frozen=True)
 class AssetContext:
     """What an asset works on. The steps with one `budget_id` share the providers' budgets."""
@@ -90,6 +81,17 @@ class AssetContext:
         """Return the path of a file in the model's folder, or in the shared one if there is no model."""
         return self.store.folder(self.model_id) / name
 
+    def stamp_path(self, asset_name: str) -> Path:
+        return self.path(f"stamps/{asset_name}.json")
+
+    def last_output(self, asset_name: str) -> Stored | None:
+        """Return the files that an asset last wrote, current or not, or None if they are missing or damaged."""
+        stamp = read_json_if_any(self.stamp_path(asset_name), Stamp)
+        if stamp is None:
+            return None
+        stored = Stored(self.store.root, stamp)
+        return stored if stored.is_whole else None
+
     def backend(self, source: Source, urgent: bool = False) -> Backend:
         """Open a backend that draws on this run's budgets, and stops when the run is cancelled.
 
@@ -111,30 +113,15 @@ class AssetOutput:
     retry: bool = False
 
 
-@dataclass(frozen=True)
-class FailureDisplay:
-    """What an asset's page in the UI shows in the place of its output."""
-
-    notes: dict[str, Any]
-    checks: dict[str, Check]
-
-
-def first_file_as_table(stored: Stored) -> pd.DataFrame:
-    """Return an asset's main file as a table. A JSON file becomes one line."""
-    if stored.path().suffix == ".parquet":
-        return stored.table()
-    return pd.json_normalize(stored.value(dict))
-
-
 @dataclass(frozen=True, eq=False)
 class Asset:
     """One step of the pipeline. `make` takes the context, and then each upstream asset's files by that asset's name."""
 
     make: Callable[..., AssetOutput]
-    upstream: tuple["Asset", ...]
     group: str
+    upstream: Sequence["Asset"] = ()
     # Returns the part of the study that it reads.
-    settings: Callable[[AssetContext], Any]
+    settings: Callable[[AssetContext], Any] = lambda context: None
     # Only for an asset that calls a model. Raise it with any change to what the asset writes from the same inputs.
     own_version: str | None = None
     # The description of each of its checks, by name.
@@ -143,23 +130,8 @@ class Asset:
     fan_in: bool = False
     # The external assets that it depends on, besides its group's. Dagster marks only direct dependants as stale.
     external_deps: tuple[str, ...] = ()
-    # Its keyword `rows` takes a DataFrame from an asset of the user's own project.
-    accepts_rows: bool = False
-    # It begins with the model's probe, so it fails at once if that probe has just failed.
-    probes_model: bool = False
-    # Its success shows that the model's stored failure is over.
-    clears_failure: bool = False
-    # It is made after the models, and its run repeats the checks that the UI would otherwise hide.
-    repeats_checks: bool = False
-    # Returns whether its output lacks some model's result. The UI then keeps showing it as unsynced.
-    lacks_models: Callable[[AssetContext, Stored], bool] | None = None
-    # Given the folder and the message of an error in the study, returns what its page shows.
-    on_input_error: Callable[[Store, str], FailureDisplay] | None = None
     # Given its files and a model's id, returns all in them that bears on that model. By default that is everything.
     part_for_model: Callable[[Stored, str], Any] | None = None
-    # What the assets of a user's project get: a function of its files, or of those of the asset in `loads_from`.
-    as_table: Callable[[Stored], pd.DataFrame] = first_file_as_table
-    loads_from: "Asset | None" = None
 
     @property
     def name(self) -> str:
@@ -183,35 +155,13 @@ class Asset:
         return context if self.per_model else context.for_model(None)
 
     def stamp_path(self, context: AssetContext) -> Path:
-        return self.own_context(context).path(f"stamps/{self.name}.json")
+        return self.own_context(context).stamp_path(self.name)
 
     def lock_name(self, context: AssetContext) -> str:
         return self.stamp_path(context).relative_to(context.store.cache.parent).as_posix()
 
     def last(self, context: AssetContext) -> Stored | None:
-        """Return the files that it last wrote, current or not, or None if they are missing or damaged."""
-        stamp = read_json_if_any(self.stamp_path(context), Stamp)
-        if stamp is None:
-            return None
-        stored = Stored(context.store.root, stamp)
-        return stored if stored.is_whole else None
-
-
-ASSETS: dict[str, Asset] = {}
-
-
-def asset(
-    group: str, settings: Callable[[AssetContext], Any] = lambda context: None, **traits: Any
-) -> Callable[[Callable[..., AssetOutput]], Asset]:
-    """Declare a function as an asset. Its parameters name its upstream assets, and `traits` are fields of Asset."""
-
-    def declare(make: Callable[..., AssetOutput]) -> Asset:
-        parameters = list(inspect.signature(make).parameters.values())[1:]
-        upstream = tuple(ASSETS[each.name] for each in parameters if each.kind != each.KEYWORD_ONLY)
-        ASSETS[make.__name__] = Asset(make, upstream, group, settings, **traits)
-        return ASSETS[make.__name__]
-
-    return declare
+        return self.own_context(context).last_output(self.name)
 
 
 def _version_of(stored: Stored | dict[str, Stored | None] | None) -> Any:

@@ -2,8 +2,8 @@
 
 from recall_pipeline.errors import UnusableModel
 from recall_pipeline.exits import exit_code
-from recall_pipeline.pipeline.asset import AssetContext, Snapshot
-from recall_pipeline.pipeline.steps.evaluation import model_evaluation, settings_version
+from recall_pipeline.pipeline.asset import AssetContext
+from recall_pipeline.pipeline.dependencies import settings_version
 from recall_pipeline.results.types import Failure
 from recall_pipeline.store import read_json_if_any, write_json
 
@@ -35,10 +35,3 @@ def is_abandoned(context: AssetContext) -> bool:
         return False
     failure = read_json_if_any(context.path(_FILE), Failure)
     return failure is not None and failure.final
-
-
-def needs_run(snapshot: Snapshot, model_id: str) -> bool:
-    """Return whether the model is unfinished, and not abandoned."""
-    if snapshot.is_finished(model_evaluation, model_id):
-        return False
-    return not is_abandoned(snapshot.context.for_model(model_id))

@@ -16,16 +16,10 @@ from recall_pipeline.exits import exit_code, one_line
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.pipeline.asset import AssetContext, materialise
 from recall_pipeline.pipeline.failures import is_abandoned
+from recall_pipeline.pipeline.graph import evaluation_rows, forecasts, model_forecast
 from recall_pipeline.pipeline.quotes import require_working_calls
 from recall_pipeline.pipeline.running import chosen_models
-from recall_pipeline.pipeline.steps.forward import (
-    OpenQuestioning,
-    forecasts,
-    last_result,
-    model_forecast,
-    open_row_count,
-)
-from recall_pipeline.pipeline.steps.shared_inputs import evaluation_rows
+from recall_pipeline.pipeline.steps.forward import OpenQuestioning, last_result, open_row_count
 from recall_pipeline.results.forecasts import default_models
 from recall_pipeline.stamps import Stored
 

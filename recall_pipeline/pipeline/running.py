@@ -17,11 +17,8 @@ from recall_pipeline.locations import celery_broker
 from recall_pipeline.orchestration.instance import command_lock
 from recall_pipeline.pipeline import failures
 from recall_pipeline.pipeline.asset import AssetContext, Snapshot, materialise
+from recall_pipeline.pipeline.graph import evaluation_rows, is_published, model_answers, model_evaluation, report, top3
 from recall_pipeline.pipeline.quotes import plan_models, require_within_budgets
-from recall_pipeline.pipeline.steps.evaluation import model_evaluation
-from recall_pipeline.pipeline.steps.model_calls import model_answers
-from recall_pipeline.pipeline.steps.results import is_published, report, top3
-from recall_pipeline.pipeline.steps.shared_inputs import evaluation_rows
 from recall_pipeline.pipeline.workload import Workload
 from recall_pipeline.results.types import Result
 from recall_pipeline.rows.imported.predictions import AnswerFile
@@ -55,6 +52,13 @@ def chosen_models(context: AssetContext, named: Sequence[str] | None) -> list[st
                 f"{context.study.path} has no model {model_id!r} for this run. Choose from: {', '.join(models)}."
             )
     return list(dict.fromkeys(named))
+
+
+def needs_run(snapshot: Snapshot, model_id: str) -> bool:
+    """Return whether the model is unfinished, and not abandoned."""
+    if snapshot.is_finished(model_evaluation, model_id):
+        return False
+    return not failures.is_abandoned(snapshot.context.for_model(model_id))
 
 
 @contextmanager

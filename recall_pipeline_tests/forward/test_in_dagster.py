@@ -5,7 +5,7 @@ import pytest
 from recall_pipeline.cli.main import main
 from recall_pipeline.orchestration import build_defs
 from recall_pipeline.pipeline.asset import AssetContext, Snapshot
-from recall_pipeline.pipeline.steps.results import is_published
+from recall_pipeline.pipeline.graph import is_published
 from recall_pipeline.store import Store
 from recall_pipeline_tests.support.common import loaded, stored_result
 from recall_pipeline_tests.support.forward import SUBJECTS, Market

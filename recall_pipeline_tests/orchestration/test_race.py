@@ -10,8 +10,7 @@ import pytest
 from recall_pipeline.backends.hosted.batch import batches
 from recall_pipeline.cli.main import main
 from recall_pipeline.pipeline.asset import AssetContext, Snapshot, materialise
-from recall_pipeline.pipeline.steps.evaluation import model_evaluation
-from recall_pipeline.pipeline.steps.model_calls import race
+from recall_pipeline.pipeline.graph import model_evaluation, race
 from recall_pipeline.rows.sampling import trial_sample
 from recall_pipeline.store import Store, write_json
 from recall_pipeline.study.discovered import Discoveries, Discovery

@@ -9,7 +9,8 @@ import pytest
 from recall_pipeline.cli.main import main
 from recall_pipeline.orchestration.defs import standalone_defs
 from recall_pipeline.orchestration.resources import StudyResource
-from recall_pipeline.pipeline.asset import ASSETS, FORWARD
+from recall_pipeline.pipeline.asset import FORWARD
+from recall_pipeline.pipeline.graph import ASSETS
 from recall_pipeline_tests.support.common import BIN, CUTOFF, free_port, hosted_study, listed, running, wait_until
 from recall_pipeline_tests.support.stand_in import Pretender
 from recall_pipeline_tests.support.studies import made_up_rows

@@ -9,10 +9,10 @@ import pytest
 from recall_pipeline.asking.taught_rows import rows_to_teach
 from recall_pipeline.backends.local import weights
 from recall_pipeline.orchestration.defs import standalone_defs
-from recall_pipeline.pipeline.asset import ASSETS, SOURCE_VERSION, AssetContext, Snapshot, materialise
+from recall_pipeline.pipeline import graph
+from recall_pipeline.pipeline.asset import SOURCE_VERSION, AssetContext, Snapshot, materialise
+from recall_pipeline.pipeline.graph import ASSETS, evaluation_rows, model_evaluation
 from recall_pipeline.pipeline.steps import model_calls
-from recall_pipeline.pipeline.steps.evaluation import model_evaluation
-from recall_pipeline.pipeline.steps.shared_inputs import evaluation_rows
 from recall_pipeline.store import FORMAT_VERSION, Store, digest, write_text
 from recall_pipeline.study.models import PLANTED_RECORD
 from recall_pipeline_tests.support.common import CUTOFF, ROOT, command, hosted_study, listed, loaded
@@ -92,13 +92,13 @@ def test_every_other_asset_has_the_source_s_version():
 def test_a_new_release_outdates_the_verdict_and_asks_and_plants_nothing(context, monkeypatch):
     model, planted = context.for_model("m"), context.for_model("planted")
     make(model_evaluation, model)
-    make(model_calls.planted_model, planted)
+    make(graph.planted_model, planted)
     monkeypatch.setattr("recall_pipeline.pipeline.asset.SOURCE_VERSION", "next")
     monkeypatch.setattr(model_calls, "plant", lambda *_: pytest.fail("it was planted again"))
     monkeypatch.setattr(AssetContext, "backend", lambda *_: pytest.fail("a model was opened"))
     assert Snapshot(context).current(model_evaluation, "m") is None
     make(model_evaluation, model)
-    make(model_calls.planted_model, planted)
+    make(graph.planted_model, planted)
     assert Snapshot(context).current(model_evaluation, "m")
 
 
@@ -126,4 +126,4 @@ def test_a_model_that_format_1_planted_is_not_planted_again(context, monkeypatch
     old_folder = context.store.planted(digest(taught.to_numpy().tolist(), model.recipe, model.cutoff, "a revision"))
     write_text(old_folder / PLANTED_RECORD, "{}")
     monkeypatch.setattr(model_calls, "plant", lambda *_: pytest.fail("it was planted again"))
-    assert make(model_calls.planted_model, planted).path(PLANTED_RECORD).exists()
+    assert make(graph.planted_model, planted).path(PLANTED_RECORD).exists()

@@ -13,7 +13,7 @@ from recall_pipeline.mia.calibrator import Coefficients, NoCalibrator, fit_calib
 from recall_pipeline.mia.control import ControlBaseline, fit_baseline
 from recall_pipeline.mia.features import FEATURES
 from recall_pipeline.mia.scoring import Corpora, matrix
-from recall_pipeline.pipeline.asset import PER_MODEL, AssetContext, AssetOutput, asset
+from recall_pipeline.pipeline.asset import AssetContext, AssetOutput
 from recall_pipeline.pipeline.steps.model_calls import ANSWER_METADATA, LIKELIHOODS, REFERENCE
 from recall_pipeline.pipeline.steps.shared_inputs import forecast_for, rows_and_panel
 from recall_pipeline.report import markdown
@@ -22,7 +22,6 @@ from recall_pipeline.stamps import Check, Stored
 from recall_pipeline.store import write_json, write_parquet
 
 
-@asset(PER_MODEL, lambda context: context.study.settings.seed)
 def memory_end(
     context: AssetContext, evaluation_rows: Stored, control_forecast: Stored, model_answers: Stored
 ) -> AssetOutput:
@@ -43,7 +42,6 @@ def memory_end(
     return AssetOutput([write_json(context.path("reach.json"), effective)], notes)
 
 
-@asset(PER_MODEL)
 def mia_features(context: AssetContext, reference_features: Stored, model_answers: Stored) -> AssetOutput:
     """The five membership-inference features of every scored prompt."""
     evidence = model_answers.value(AnswerMetadata, ANSWER_METADATA).abilities.evidence
@@ -95,13 +93,6 @@ def why_no_calibrator(
     return None
 
 
-@asset(
-    PER_MODEL,
-    lambda context: context.study.settings.min_valid,
-    checks={
-        "calibrated": "Fails if a model that should have a baseline has fewer than `min_valid` scored control rows."
-    },
-)
 def control_baseline(
     context: AssetContext,
     evaluation_rows: Stored,
@@ -128,13 +119,6 @@ def control_baseline(
     )
 
 
-@asset(
-    PER_MODEL,
-    lambda context: [context.study.settings.min_auc, context.study.settings.seed],
-    checks={
-        "not_weak": "Fails if your own corpora give a holdout AUC under `min_auc`. On the rows, that is an honest sign."
-    },
-)
 def mcs_calibrator(
     context: AssetContext,
     evaluation_rows: Stored,

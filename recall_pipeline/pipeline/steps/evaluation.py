@@ -3,15 +3,14 @@
 from typing import Any
 
 from recall_pipeline.asking.metadata import AnswerMetadata, Planting, Reference
-from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.memory.findings import EffectiveCutoff
 from recall_pipeline.memory.signs import explained, has_proof
 from recall_pipeline.mia.calibrator import Coefficients
 from recall_pipeline.mia.control import ControlBaseline
 from recall_pipeline.mia.features import MIN_K_PP_FLOOR
-from recall_pipeline.pipeline.asset import MODEL_SETTINGS, PER_MODEL, AssetContext, AssetOutput, asset, identity
+from recall_pipeline.pipeline.asset import AssetContext, AssetOutput
 from recall_pipeline.pipeline.steps.calibration import corpora_of
-from recall_pipeline.pipeline.steps.model_calls import ANSWER_METADATA, REFERENCE, model_settings
+from recall_pipeline.pipeline.steps.model_calls import ANSWER_METADATA, REFERENCE
 from recall_pipeline.pipeline.steps.shared_inputs import forecast_for, rows_and_panel
 from recall_pipeline.report.charts import charts
 from recall_pipeline.report.formatting import percent, plain_range
@@ -20,23 +19,7 @@ from recall_pipeline.results.assessment import Fitted, assess
 from recall_pipeline.results.exhibits import Details, details
 from recall_pipeline.results.types import Assessment
 from recall_pipeline.stamps import Check, Stored
-from recall_pipeline.store import digest, write_json, write_parquet
-
-CHECKS = {
-    "no_memory": "Fails if the model remembers outcomes, and warns if it shows a sign that leaves a doubt.",
-    "answers_readable": "Fails if under 80% of its replies can be read.",
-    "calibrator_trusted": "Fails if a model that remembers has a calibrator that may not discount.",
-}
-
-
-def settings_version(context: AssetContext) -> str:
-    """Return a hash of all in the study's files that bears on one model's result."""
-    study = context.study
-    files = list(study.input_hashes.values())[1:]
-    shared = study.settings.model_dump(
-        exclude={"models", "providers", "watch", "max_new_per_day", "automate", "rank_by", "cost_bps"}
-    )
-    return digest(model_settings(context), files, shared, study.reference and identity(study.reference), study.limit)
+from recall_pipeline.store import write_json, write_parquet
 
 
 def _memory_check(assessment: Assessment) -> Check:
@@ -50,12 +33,12 @@ def _memory_check(assessment: Assessment) -> Check:
     return Check(False, f"{reason} Its backtest up to {assessment.reach.cutoff} is no guide.", grave=is_proof)
 
 
-def _checks(assessment: Assessment, imported: bool) -> dict[str, Check]:
+def _checks(assessment: Assessment) -> dict[str, Check]:
     answered = "no forecasts" if assessment.parse_rate is None else f"{percent(assessment.parse_rate)} answered"
     undiscountable = has_proof(assessment.signs) and assessment.audit is not None and not assessment.trusted
     return {
         "no_memory": _memory_check(assessment),
-        "answers_readable": Check(imported or not assessment.barred, assessment.barred or answered),
+        "answers_readable": Check(not assessment.unreadable, assessment.barred or answered),
         "calibrator_trusted": Check(
             not undiscountable, assessment.audit.reason if assessment.audit else str(assessment.no_calibrator)
         ),
@@ -76,7 +59,6 @@ def _notes(assessment: Assessment, rows_asked: int, exhibits: Details) -> dict[s
     return notes
 
 
-@asset(PER_MODEL, settings_version, checks=CHECKS, external_deps=(MODEL_SETTINGS,), clears_failure=True)
 def model_evaluation(
     context: AssetContext,
     evaluation_rows: Stored,
@@ -131,4 +113,4 @@ def model_evaluation(
         write_json(context.path(calibrated.FILE), guard),
     ]
     notes = _notes(assessment, int(records["asked"].sum()), exhibits)
-    return AssetOutput(files, notes, _checks(assessment, kind_of(metadata.source).is_imported))
+    return AssetOutput(files, notes, _checks(assessment))

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 
 from recall_pipeline.asking import imported
 from recall_pipeline.asking.runner import BackendRunner
@@ -16,7 +17,7 @@ from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.open_questions import OpenQuestions
 from recall_pipeline.forward.positions import open_weights
-from recall_pipeline.pipeline.asset import FORWARD, MODEL_SETTINGS, AssetContext, AssetOutput, asset, identity
+from recall_pipeline.pipeline.asset import AssetContext, AssetOutput
 from recall_pipeline.pipeline.steps.shared_inputs import IMPORTED_OPEN_ANSWERS, OPEN_ROWS
 from recall_pipeline.report.formatting import count
 from recall_pipeline.results import forecasts as forecast_file
@@ -32,7 +33,7 @@ def last_result(context: AssetContext) -> Result | None:
 
 
 def open_row_count(evaluation_rows: Stored) -> int:
-    return evaluation_rows.stamp.notes.get("open rows", 0)
+    return pq.read_metadata(evaluation_rows.path(OPEN_ROWS)).num_rows
 
 
 @lru_cache(maxsize=1)
@@ -104,7 +105,6 @@ def _blend(context: AssetContext, evaluation_rows: Stored | None, tables: dict[s
 
 
 # Both assets are always made again, since that costs no call once the ledger has every answer.
-@asset(FORWARD, lambda context: identity(context.model.source), external_deps=(MODEL_SETTINGS,))
 def model_forecast(
     context: AssetContext, evaluation_rows: Stored, *, questioning: OpenQuestioning | None = None
 ) -> AssetOutput:
@@ -129,7 +129,6 @@ def model_forecast(
     return AssetOutput([write_parquet(path, table)], notes, retry=True)
 
 
-@asset(FORWARD, fan_in=True)
 def forecasts(
     context: AssetContext, evaluation_rows: Stored | None, model_forecast: dict[str, Stored | None]
 ) -> AssetOutput:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 import pandas as pd
 
 from recall_pipeline.asking.selection import fitted_to
-from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.forward import live_rows
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.live_record import LedgerSummary
@@ -34,10 +33,9 @@ def live_answers(
         if len(lines):
             abilities = evaluation.value(Assessment, "evaluation.json").abilities
             parts.append(live_rows.from_ledger(lines, fitted_to(source, rows), abilities, rows, open_rows))
-        if kind_of(source).is_imported:
-            timed = _timed_forecasts(evaluation_rows, model_id)
-            if len(timed):
-                parts.append(live_rows.from_stated_times(timed, rows, open_rows, except_on=lines["date"]))
+        timed = _timed_forecasts(evaluation_rows, model_id)
+        if len(timed):
+            parts.append(live_rows.from_stated_times(timed, rows, open_rows, except_on=lines["date"]))
         if parts:
             found[model_id] = live_rows.joined(parts)
     return found

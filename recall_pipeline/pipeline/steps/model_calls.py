@@ -19,19 +19,24 @@ from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import BudgetExceeded, ModelError, Stopped
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.mia.features import CORE_FEATURES
-from recall_pipeline.pipeline.asset import INPUTS, MODEL_SETTINGS, PER_MODEL, AssetContext, AssetOutput, asset, identity
-from recall_pipeline.pipeline.racing import RaceResult, entrants, hold_race
+from recall_pipeline.pipeline.asset import AssetContext, AssetOutput
+from recall_pipeline.pipeline.dependencies import identity
+from recall_pipeline.pipeline.racing import RaceResult, hold_race
 from recall_pipeline.pipeline.steps.shared_inputs import forecast_for, rows_and_panel
 from recall_pipeline.report.formatting import count, dollars
 from recall_pipeline.results import migrations
 from recall_pipeline.rows.inputs import RowNotes
 from recall_pipeline.stamps import Stored
-from recall_pipeline.store import digest, file_digest, read_json, write_json, write_parquet
-from recall_pipeline.study.cutoffs import REGISTRY
+from recall_pipeline.store import digest, read_json, write_json, write_parquet
 from recall_pipeline.study.models import PLANTED_RECORD, PlantedRecord
 from recall_pipeline.study.sources import Source
 
 log = logging.getLogger(__name__)
+# Raise one with any change to what its asset writes from the same inputs.
+REFERENCE_VERSION = "3"
+PLANTING_VERSION = "1"
+ANSWERS_VERSION = "4"
+
 LIKELIHOODS = "likelihoods.parquet"
 ANSWER_METADATA = "respondent.json"
 REFERENCE = "reference.json"
@@ -54,8 +59,8 @@ def question_reference(
     """Open and probe the reference model. Return it ready to be asked, and what is stored about it."""
     source = fitted_to(source, questions.rows)
     backend = context.backend(source)
-    version = _parsing_version(reference_features.code_version, source, backend)
-    last = reference_features.last(context)
+    version = _parsing_version(REFERENCE_VERSION, source, backend)
+    last = context.for_model(None).last_output("reference_features")
     known = None
     if last and last.value(Reference, REFERENCE).reading == version:
         known = last.table()
@@ -63,11 +68,6 @@ def question_reference(
     return questioning, Reference(source, backend.abilities(), reading=version)
 
 
-def _reference_settings(context: AssetContext) -> list[Any] | None:
-    return identity(context.study.reference) if context.study.reference else None
-
-
-@asset(INPUTS, _reference_settings, own_version="3")
 def reference_features(
     context: AssetContext, evaluation_rows: Stored, questions: Stored, control_corpus: Stored, memorized_corpus: Stored
 ) -> AssetOutput:
@@ -103,11 +103,6 @@ def locate_planted_model(context: AssetContext, rows: pd.DataFrame) -> tuple[pd.
     return taught, folder, Planting(folder.relative_to(context.store.cache).as_posix(), taught["row_id"].tolist())
 
 
-def _planting_settings(context: AssetContext) -> list[Any]:
-    return [identity(context.model.source), context.model.recipe, context.model.cutoff]
-
-
-@asset(PER_MODEL, _planting_settings, own_version="1")
 def planted_model(context: AssetContext, evaluation_rows: Stored) -> AssetOutput:
     """For a model with `plant`, a copy that is taught some old answers, built once. For any other, nothing."""
     model = context.model
@@ -126,41 +121,6 @@ def planted_model(context: AssetContext, evaluation_rows: Stored) -> AssetOutput
     return AssetOutput([main_file, *files], {"rows taught": len(planting.row_ids)})
 
 
-def _own_settings(context: AssetContext) -> list[Any]:
-    """Return all of the study that bears on what one model is asked, without a race."""
-    study, model = context.study, context.model
-    shared = study.settings.model_dump(include={"min_valid", "min_clean_rows", "min_clean_dates", "recall", "cutoffs"})
-    is_reference = study.reference is not None and study.reference.id == model.id
-    known_cutoffs = None
-    if kind_of(model.source).is_remote:  # The name that answers is looked up in these.
-        known_cutoffs = [dict(model.own_cutoffs), model.first_seen, file_digest(REGISTRY)]
-    return [
-        identity(model.source),
-        model.cutoff,
-        model.cutoff_basis,
-        model.released,
-        known_cutoffs,
-        model.recipe,
-        model.discovered,
-        is_reference,
-        shared,
-    ]
-
-
-def _race_settings(context: AssetContext, with_discovered: bool = True) -> list[Any] | None:
-    settings = context.study.settings
-    if settings.race is None:
-        return None
-    models = [model for model in entrants(context.study) if with_discovered or not model.discovered]
-    each = [(model.id, _own_settings(context.for_model(model.id)), model.source.budget) for model in models]
-    return [settings.race, settings.rank_by, settings.cost_bps, settings.seed, each]
-
-
-def model_settings(context: AssetContext) -> list[Any]:
-    """Return all of the study that bears on what one model is asked. A discovered model bears on no other."""
-    return [_own_settings(context), _race_settings(context, with_discovered=False)]
-
-
 def question_model(
     context: AssetContext, planting: Planting, questions: StudyQuestions, race: RaceResult | None = None
 ) -> tuple[ModelQuestioning, AnswerMetadata]:
@@ -168,8 +128,8 @@ def question_model(
     source = fitted_to(context.model.source, questions.rows)
     opened = planting.applied_to(source, context.store.cache)
     backend = context.backend(opened)
-    version = _parsing_version(model_answers.code_version, opened, backend)
-    last = model_answers.last(context)
+    version = _parsing_version(ANSWERS_VERSION, opened, backend)
+    last = context.last_output("model_answers")
     known = None
     if last and last.value(AnswerMetadata, ANSWER_METADATA).reading == version:
         known = last.table().merge(last.table(LIKELIHOODS), how="left")
@@ -203,14 +163,12 @@ def race_with(
     return hold_race(context, prepare, Backtest(questions.panel, forecast), is_a_quote)
 
 
-def _place_in_race(stored: Stored, model_id: str) -> list[Any]:
+def place_in_race(stored: Stored, model_id: str) -> list[Any]:
+    """Return all in race.json that bears on what one model is asked."""
     result = stored.value(RaceResult)
     return [result.share, result.places.get(model_id), result.failures.get(model_id)]
 
 
-# It has the source's version: the race is held again from the stored replies, and as long as its places stay the same,
-# that outdates no model's answers.
-@asset(INPUTS, _race_settings, part_for_model=_place_in_race)
 def race(
     context: AssetContext,
     evaluation_rows: Stored,
@@ -251,9 +209,6 @@ def _imported_answers(context: AssetContext, evaluation_rows: Stored) -> tuple[p
     return imported.as_answers(lines), metadata
 
 
-@asset(
-    PER_MODEL, model_settings, own_version="4", external_deps=(MODEL_SETTINGS,), probes_model=True, clears_failure=True
-)
 def model_answers(
     context: AssetContext,
     evaluation_rows: Stored,

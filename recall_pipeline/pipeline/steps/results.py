@@ -12,9 +12,8 @@ from recall_pipeline.asking.selection import minimums
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.live_record import live_record
 from recall_pipeline.forward.live_rows import LiveAnswers
-from recall_pipeline.pipeline.asset import RESULTS, AssetContext, AssetOutput, FailureDisplay, NotReady, Snapshot, asset
+from recall_pipeline.pipeline.asset import AssetContext, AssetOutput, NotReady
 from recall_pipeline.pipeline.failures import failure_of, is_abandoned
-from recall_pipeline.pipeline.steps import forward  # noqa: F401  (it declares an asset that top3 follows)
 from recall_pipeline.pipeline.steps.live import ledger_summary, live_answers
 from recall_pipeline.pipeline.steps.model_calls import REFERENCE
 from recall_pipeline.pipeline.steps.shared_inputs import CARRIED, exposures_for, forecast_for, rows_and_panel
@@ -26,7 +25,7 @@ from recall_pipeline.results import migrations, standings
 from recall_pipeline.results.analysis import with_analysis
 from recall_pipeline.results.assessment import forecaster_of
 from recall_pipeline.results.exhibits import Details, Exhibits, gather_exhibits
-from recall_pipeline.results.exports import summary, summary_csv
+from recall_pipeline.results.exports import summary_csv
 from recall_pipeline.results.manifest import build_manifest
 from recall_pipeline.results.records import write_records
 from recall_pipeline.results.types import Assessment, ModelResult, Result
@@ -50,7 +49,8 @@ def _without_result(context: AssetContext) -> ModelResult:
     return standings.unjudged(context.model, "missing", "it has no result yet; run it")
 
 
-def _settings(context: AssetContext) -> list[Any]:
+def ranking_settings(context: AssetContext) -> list[Any]:
+    """Return what the ranking depends on besides its upstream assets: the study, the failures and the ledger."""
     failures = []
     for model_id in context.study.models:
         failure = failure_of(context.for_model(model_id))
@@ -148,7 +148,7 @@ def _with_last_known(result: Result, store: Store) -> Result:
     return result
 
 
-def _on_unreadable_study(store: Store, message: str) -> FailureDisplay:
+def on_unreadable_study(store: Store, message: str) -> AssetOutput:
     """Mark the reports as outdated, and return the error above the last results, with every model outdated."""
     earlier = _earlier_results(store)
     models = [
@@ -159,7 +159,8 @@ def _on_unreadable_study(store: Store, message: str) -> FailureDisplay:
     last = _with_last_known(Result("", store.is_trial, "", models), store)
     _mark(store.root / "top3.md", markdown.marked_outdated)
     _mark(store.root / PAGE, page.marked_outdated)
-    return FailureDisplay(
+    return AssetOutput(
+        [],
         notes=overview.last_known(last) | {"status": f"Failed: {message}"},
         checks=overview.checks(last) | {overview.STATUS_CHECK: Check(False, message, grave=True)},
     )
@@ -171,16 +172,6 @@ def _notes(result: Result, exhibits: Exhibits) -> dict[str, Any]:
     return overview.entries(result) | {"top3.md": {"md": markdown.top3_markdown(result, curve)}}
 
 
-@asset(
-    RESULTS,
-    _settings,
-    checks=overview.CHECKS,
-    fan_in=True,
-    repeats_checks=True,
-    lacks_models=lambda context, stored: bool(stored.value(Result).unfinished),
-    on_input_error=_on_unreadable_study,
-    as_table=lambda stored: summary(stored.value(Result)),
-)
 def top3(
     context: AssetContext,
     evaluation_rows: Stored | None,
@@ -236,12 +227,6 @@ def top3(
     return AssetOutput(files, _notes(result, exhibits) | {"path": str(root / "top3.md")}, checks)
 
 
-def _ranking_lacks_models(context: AssetContext, report: Stored) -> bool:
-    ranking = Snapshot(context).current(top3)
-    return ranking is not None and bool(ranking.value(Result).unfinished)
-
-
-@asset(RESULTS, fan_in=True, lacks_models=_ranking_lacks_models, loads_from=top3)
 def report(context: AssetContext, top3: Stored | None) -> AssetOutput:
     """report.html: one self-contained page to hand to a colleague."""
     path = context.store.root / PAGE
@@ -255,8 +240,3 @@ def report(context: AssetContext, top3: Stored | None) -> AssetOutput:
     if _keeps_last_report(context, result):
         return AssetOutput(_mark(path, page.marked_outdated), notes)
     return AssetOutput([write_text(path, page.render_page(result, top3.value(Exhibits, EXHIBITS)))], notes)
-
-
-def is_published(snapshot: Snapshot) -> bool:
-    """Return whether the ranking and the report both follow from what is stored now."""
-    return bool(snapshot.current(top3) and snapshot.current(report))

@@ -1,6 +1,6 @@
 """The assets that all models share."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 from recall_pipeline.asking.questions import questions as all_questions
 from recall_pipeline.memory.forecaster import forecaster_signal
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.pipeline.asset import INPUTS, AssetContext, AssetOutput, asset
+from recall_pipeline.pipeline.asset import AssetContext, AssetOutput
 from recall_pipeline.results import migrations
 from recall_pipeline.rows.carried import write_carried
 from recall_pipeline.rows.ids import positions_of
@@ -18,8 +18,6 @@ from recall_pipeline.rows.inputs import (
     Inputs,
     RowNotes,
     corpus,
-    inputs_digest,
-    layout_of,
     read_inputs,
     require_outcomes,
 )
@@ -66,7 +64,6 @@ def forecast_for(rows: pd.DataFrame, control_forecast: Stored) -> Any:
     return table["signal"].to_numpy(float)[positions_of(rows["row_id"], table["row_id"])]
 
 
-@asset(INPUTS, lambda context: inputs_digest(context.study), accepts_rows=True)
 def evaluation_rows(
     context: AssetContext, *, rows: pd.DataFrame | None = None, already_read: Inputs | None = None
 ) -> AssetOutput:
@@ -87,30 +84,22 @@ def evaluation_rows(
     return AssetOutput(files, notes)
 
 
-def _corpus_settings(context: AssetContext, key: str) -> list[Any]:
-    study = context.study
-    return [study.input_hashes.get(getattr(study.settings, key)), layout_of(study)]
-
-
 def _corpus(context: AssetContext, evaluation_rows: Stored, key: str, name: str) -> AssetOutput:
     table = corpus(context.study, rows_and_panel(context, evaluation_rows)[0], key)
     notes = {"dagster/row_count": len(table), "from": getattr(context.study.settings, key) or "the study's rows"}
     return AssetOutput([write_parquet(context.path(f"{name}.parquet"), table)], notes)
 
 
-@asset(INPUTS, partial(_corpus_settings, key="oos_control"))
 def control_corpus(context: AssetContext, evaluation_rows: Stored) -> AssetOutput:
     """Prompts that a model cannot have seen: `oos_control`, or else the rows after each model's cutoff."""
     return _corpus(context, evaluation_rows, "oos_control", "control_corpus")
 
 
-@asset(INPUTS, partial(_corpus_settings, key="is_memorized"))
 def memorized_corpus(context: AssetContext, evaluation_rows: Stored) -> AssetOutput:
     """Prompts that a model may have seen: `is_memorized`, or else the rows up to each model's cutoff."""
     return _corpus(context, evaluation_rows, "is_memorized", "memorized_corpus")
 
 
-@asset(INPUTS, lambda context: [context.study.settings.recall, context.study.settings.masked])
 def questions(context: AssetContext, evaluation_rows: Stored) -> AssetOutput:
     """Each way of asking about a row: as it is, masked, and by its subject and dates alone."""
     settings = context.study.settings
@@ -119,7 +108,6 @@ def questions(context: AssetContext, evaluation_rows: Stored) -> AssetOutput:
     return AssetOutput([write_parquet(context.path("questions.parquet"), table)], notes)
 
 
-@asset(INPUTS, lambda context: context.study.settings.seed)
 def control_forecast(context: AssetContext, evaluation_rows: Stored) -> AssetOutput:
     """The signal of a forecaster with no language model in it, which shows when a period was easier."""
     rows, panel = rows_and_panel(context, evaluation_rows)
