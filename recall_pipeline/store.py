@@ -155,6 +155,10 @@ class Store:
     def lock(self, name: str, reentrant: bool = False) -> FileLock:
         return file_lock(self.cache / "locks" / f"{digest(name)[:32]}.lock", reentrant)
 
+    def command_lock(self) -> FileLock:
+        """Return the lock that is held while `run`, `audit` or update_study writes to the folder."""
+        return self.lock(f"command {self.is_trial}", reentrant=True)
+
     @contextmanager
     def locks(self, names: Iterable[str]) -> Iterator[None]:
         with ExitStack() as held:

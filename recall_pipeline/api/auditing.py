@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 import tomli_w
 
+from recall_pipeline.api.running import run_study
 from recall_pipeline.errors import InputError, ModelError
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.pipeline.running import bring_up_to_date, context_with_budget, exclusive_access
+from recall_pipeline.pipeline.running import context_with_budget, exclusive_access
 from recall_pipeline.report.file_summary import account_of
 from recall_pipeline.results.exports import summary
 from recall_pipeline.results.types import UNFINISHED, Result
@@ -125,7 +126,7 @@ def audit_result(
         with context_with_budget(out / STUDY, out, overrides) as context:
             files = dict.fromkeys(answer_files(context.study.models).values(), found)
             del found
-            return bring_up_to_date(context, overrides, list(context.study.models), files=files)
+            return run_study(context, overrides, list(context.study.models), files=files)
 
 
 def audit(

@@ -12,7 +12,7 @@ from recall_pipeline.orchestration.io_manager import io_manager_for
 from recall_pipeline.orchestration.partitions import model_partitions
 from recall_pipeline.orchestration.resources import StudyResource
 from recall_pipeline.orchestration.sensors import automation
-from recall_pipeline.orchestration.update import Update, update_in_own_project, update_job, update_standalone
+from recall_pipeline.orchestration.update import update_job
 from recall_pipeline.orchestration.wiring import asset_definitions
 from recall_pipeline.pipeline.asset import FORWARD, INPUTS, PER_MODEL, RESULTS, STUDY
 from recall_pipeline.pipeline.graph import ASSETS
@@ -45,10 +45,10 @@ def build_defs(
     rows_key = None
     if rows:
         rows_key = dg.AssetKey.from_user_string(rows) if isinstance(rows, str) else dg.AssetKey.from_coercible(rows)
-    return _definitions(resource, rows_key, update_in_own_project)
+    return _definitions(resource, rows_key, in_own_project=True)
 
 
-def _definitions(resource: StudyResource, rows: dg.AssetKey | None, update: Update) -> dg.Definitions:
+def _definitions(resource: StudyResource, rows: dg.AssetKey | None, in_own_project: bool) -> dg.Definitions:
     names = resource.names
     jobs = {
         name: dg.define_asset_job(
@@ -62,7 +62,7 @@ def _definitions(resource: StudyResource, rows: dg.AssetKey | None, update: Upda
     sensors, schedule = automation(resource, jobs)
     return dg.Definitions(
         assets=asset_definitions(names, model_partitions(resource), rows),
-        jobs=[*jobs.values(), update_job(names, update)],
+        jobs=[*jobs.values(), update_job(names, in_own_project, rows is not None)],
         sensors=sensors,
         schedules=[schedule],
         resources={names.of(STUDY): resource, names.of("study_io"): io_manager_for(names.of(STUDY))},
@@ -73,7 +73,7 @@ def standalone_defs(on_workers: bool = False) -> dg.Definitions:
     # A process for each step would spend longer on imports than on the step.
     executor = celery_executor() if on_workers else dg.in_process_executor
     return dg.Definitions.merge(
-        _definitions(StudyResource(), None, update_standalone), dg.Definitions(executor=executor)
+        _definitions(StudyResource(), None, in_own_project=False), dg.Definitions(executor=executor)
     )
 
 

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import BaseFileLock, Timeout
+from filelock import Timeout
 
 from recall_pipeline.errors import InputError, ModelError
 from recall_pipeline.locations import celery_broker
@@ -67,11 +67,6 @@ storage:
 """
 RUNS_ON_ONE_MACHINE = 3
 RUNS_ON_A_CLUSTER = 8
-
-
-def command_lock(store: Store) -> BaseFileLock:
-    """Return the lock that is held while `run`, `audit` or update_study writes to the folder."""
-    return store.lock(f"command {store.is_trial}", reentrant=True)
 
 
 def dagster_home(store: Store) -> Path:
@@ -180,6 +175,6 @@ def end_abandoned_runs(store: Store, home: Path, instance: Any) -> None:
     if home != store.dagster_home or celery_broker():
         return  # Other processes may be using that history.
     in_progress = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
-    with suppress(Timeout), command_lock(store).acquire(blocking=False):
+    with suppress(Timeout), store.command_lock().acquire(blocking=False):
         for run in instance.get_runs(dg.RunsFilter(statuses=in_progress)):
             instance.report_run_canceled(run, "Its process has ended. Launch update_study to resume.")

@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -19,12 +20,12 @@ from recall_pipeline.errors import ModelError
 from recall_pipeline.exits import error_for
 from recall_pipeline.locations import celery_broker
 from recall_pipeline.orchestration import cluster
-from recall_pipeline.orchestration.defs import standalone_job, standalone_repository
 from recall_pipeline.orchestration.instance import RUNS_ON_A_CLUSTER, with_working_history
-from recall_pipeline.orchestration.problems import Problem, problem_in
-from recall_pipeline.orchestration.resources import BUDGET_TAG, StudyResource
+from recall_pipeline.orchestration.problems import problem_in
+from recall_pipeline.orchestration.resources import BUDGET_TAG, Names, StudyResource
 from recall_pipeline.pipeline import failures
 from recall_pipeline.pipeline.asset import AssetContext, Snapshot
+from recall_pipeline.pipeline.failures import Problem
 from recall_pipeline.pipeline.graph import model_evaluation
 from recall_pipeline.pipeline.workload import Workload
 from recall_pipeline.study.load import Overrides
@@ -36,22 +37,43 @@ log = logging.getLogger(__name__)
 _REPOSITORY = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("recall_pipeline.definitions"), "__repository__")
 
 
+class Launcher(ABC):
+    """Starts the Dagster runs of one update of a study."""
+
+    @abstractmethod
+    def run(self, instance: dg.DagsterInstance, name: str, model_id: str | None = None) -> Problem | None:
+        """Run the job with this name, and return why it failed, or None if it succeeded."""
+
+    def require(self, instance: dg.DagsterInstance, name: str) -> None:
+        """Run the job with this name, and raise its error if it fails."""
+        if problem := self.run(instance, name):
+            raise error_for(problem.exit_code, problem.message)
+
+    def load(self) -> None:  # noqa: B027
+        """Build the jobs ahead of the first run, if that takes time."""
+
+
 @dataclass(frozen=True)
-class Launcher:
-    """Starts the Dagster runs of one command. `resource` is the configuration of its StudyResource."""
+class StandaloneLauncher(Launcher):
+    """Runs our own code location's jobs, in any process. `resource` is the configuration of its StudyResource."""
 
     resource: dict[str, str]
     budget_id: str
     on_workers: bool
 
+    def _job(self, name: str) -> Any:
+        arguments = {"name": name, "on_workers": self.on_workers}
+        return dg.build_reconstructable_job("recall_pipeline.orchestration.defs", "standalone_job", None, arguments)
+
+    def load(self) -> None:
+        self._job("score_model").get_definition()
+
     def run(self, instance: dg.DagsterInstance, name: str, model_id: str | None = None) -> Problem | None:
-        """Run the job with this name, and return why it failed, or None if it succeeded."""
         config = {
             "resources": {"study": {"config": self.resource}},
             "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
         }
-        arguments = {"name": name, "on_workers": self.on_workers}
-        job = dg.build_reconstructable_job(standalone_job.__module__, standalone_job.__name__, None, arguments)
+        job = self._job(name)
         tags = {BUDGET_TAG: self.budget_id}
         if model_id:
             tags["dagster/partition"] = model_id
@@ -67,10 +89,20 @@ class Launcher:
             log.info("%s: %s", model_id, "failed" if problem else "done")
         return problem
 
-    def require(self, instance: dg.DagsterInstance, name: str) -> None:
-        """Run the job with this name, and raise its error if it fails."""
-        if problem := self.run(instance, name):
-            raise error_for(problem.exit_code, problem.message)
+
+@dataclass(frozen=True)
+class ProjectLauncher(Launcher):
+    """Runs the jobs of a user's own project, in this process. Only they can load rows from one of its assets."""
+
+    repository: dg.RepositoryDefinition
+    names: Names
+    budget_id: str
+
+    def run(self, instance: dg.DagsterInstance, name: str, model_id: str | None = None) -> Problem | None:
+        outcome = self.repository.get_job(self.names.of(name)).execute_in_process(
+            instance=instance, partition_key=model_id, raise_on_error=False, tags={BUDGET_TAG: self.budget_id}
+        )
+        return problem_in(outcome.all_events)
 
 
 def _run_queue_in_child(
@@ -86,7 +118,7 @@ def _run_queue_in_child(
     threading.Thread(target=end_with_parent, daemon=True).start()
     set_up_process()
     with suppress(KeyboardInterrupt, EOFError):
-        standalone_repository(launcher.on_workers)  # Built while it waits.
+        launcher.load()
         parent.recv_bytes()  # The inputs are ready.
         with dg.DagsterInstance.from_ref(instance_ref) as instance:
             problems = {model_id: launcher.run(instance, "score_model", model_id) for model_id in queue}
@@ -94,7 +126,7 @@ def _run_queue_in_child(
 
 
 def _run_queues(
-    launcher: Launcher, instance: dg.DagsterInstance, queues: list[list[str]], set_up_process: Callable[[], None]
+    launcher: Launcher, instance: dg.DagsterInstance, queues: list[list[str]], set_up_process: Callable[[], None] | None
 ) -> dict[str, Problem | None]:
     """Make the shared inputs while the child processes start, and then run every queue. The first runs here."""
     # Processes, because a Dagster run takes over signals and logging, and two in one process can deadlock.
@@ -143,13 +175,27 @@ def _problems_of(
 
 
 def launch(
+    launcher: Launcher,
+    instance: dg.DagsterInstance,
     context: AssetContext,
-    overrides: Overrides,
+    queues: list[list[str]],
+    set_up_process: Callable[[], None] | None = None,
+) -> dict[str, Problem]:
+    """Run the inputs, each queue of models and the ranking. Return why each model failed, of those that did."""
+    of_runs = _run_queues(launcher, instance, queues, set_up_process)
+    problems = _problems_of(context, [model_id for queue in queues for model_id in queue], of_runs)
+    launcher.require(instance, "rank_models")
+    return problems
+
+
+def launch_standalone(
+    context: AssetContext,
     workload: Workload,
+    overrides: Overrides,
     set_up_process: Callable[[], None] | None,
     instance: dg.DagsterInstance | None = None,
 ) -> dict[str, Problem]:
-    """Run the inputs, the models and the ranking. Return why each model failed, of those that did.
+    """Launch a workload in our own code location, with providers side by side or on workers.
 
     Without `set_up_process`, which another process would need, all is done in this one. Without `instance`,
     the runs go to the output folder's own history.
@@ -172,12 +218,9 @@ def launch(
         queues = workload.queues_on_one_machine(context.study)
 
     def run_all(instance: dg.DagsterInstance) -> dict[str, Problem]:
-        launcher = Launcher(resource, context.budget_id, on_workers)
         StudyResource(**resource).observe(instance, context)
-        of_runs = _run_queues(launcher, instance, queues, set_up_process or (lambda: None))
-        problems = _problems_of(context, workload.model_ids, of_runs)
-        launcher.require(instance, "rank_models")
-        return problems
+        launcher = StandaloneLauncher(resource, context.budget_id, on_workers)
+        return launch(launcher, instance, context, queues, set_up_process)
 
     if instance:
         return run_all(instance)

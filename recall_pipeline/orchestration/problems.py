@@ -2,20 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import dagster as dg
 
 from recall_pipeline.errors import InputError, ModelError
 from recall_pipeline.exits import exit_code, one_line
+from recall_pipeline.pipeline.failures import Problem
 
 EXIT_CODE = "exit code"
 EXPECTED_ERRORS = (InputError, ModelError, OSError)
-
-
-class Problem(NamedTuple):
-    message: str
-    exit_code: int
 
 
 @contextmanager

@@ -1,71 +1,46 @@
 """The job that brings a whole study up to date. Its one step starts the runs that the `run` command would."""
 
 import shutil
-from collections.abc import Callable
 from dataclasses import replace
 
 import dagster as dg
 
 from recall_pipeline.errors import ModelError
-from recall_pipeline.exits import error_for
-from recall_pipeline.orchestration.problems import Problem, errors_as_failures, problem_in
+from recall_pipeline.orchestration.launch import ProjectLauncher, launch, launch_standalone
+from recall_pipeline.orchestration.problems import errors_as_failures
 from recall_pipeline.orchestration.resources import BUDGET_TAG, UPDATE_JOB, Names, StudyResource
 from recall_pipeline.pipeline.asset import STUDY, AssetContext
-from recall_pipeline.pipeline.running import bring_up_to_date, chosen_models, exclusive_access
+from recall_pipeline.pipeline.failures import Problem
+from recall_pipeline.pipeline.running import bring_up_to_date, chosen_models
+from recall_pipeline.pipeline.workload import Workload
 
 DESCRIPTION = "Brings the whole study up to date: its inputs, every model, the ranking and the report."
 _IN_PROGRESS = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
-
-# Returns the message of each model that failed.
-Update = Callable[[dg.OpExecutionContext, StudyResource, AssetContext], dict[str, str]]
 
 
 def _needs_no_set_up() -> None:
     """Do nothing, since Dagster's own log takes a child process's progress lines."""
 
 
-def update_standalone(
-    context: dg.OpExecutionContext, study: StudyResource, asset_context: AssetContext
-) -> dict[str, str]:
-    """Update as the `run` command does: check the budgets, and then run providers side by side or on workers."""
-    # No other process can open an instance that is only in memory.
-    set_up_process = None if context.instance.is_ephemeral else _needs_no_set_up
-    result, _ = bring_up_to_date(
-        asset_context,
-        study.parsed_overrides,
-        chosen_models(asset_context, None),
-        set_up_process,
-        instance=context.instance,
-    )
-    return {model.model: str(model.reason) for model in result.unfinished}
+def update_job(names: Names, in_own_project: bool, rows_from_asset: bool) -> dg.JobDefinition:
+    def update(context: dg.OpExecutionContext, study: StudyResource, asset_context: AssetContext) -> dict[str, str]:
+        """Return the message of each model that failed."""
 
+        def launch_here(asset_context: AssetContext, workload: Workload) -> dict[str, Problem]:
+            instance = context.instance
+            if in_own_project:
+                launcher = ProjectLauncher(context.repository_def, names, asset_context.budget_id)
+                return launch(launcher, instance, asset_context, [workload.model_ids])
+            # No other process can open an instance that is only in memory.
+            set_up_process = None if instance.is_ephemeral else _needs_no_set_up
+            return launch_standalone(asset_context, workload, study.parsed_overrides, set_up_process, instance)
 
-def update_in_own_project(
-    context: dg.OpExecutionContext, study: StudyResource, asset_context: AssetContext
-) -> dict[str, str]:
-    """Update through the project's own jobs, since only they can load rows from one of its assets."""
-
-    def run(name: str, model_id: str | None = None) -> Problem | None:
-        outcome = context.repository_def.get_job(study.names.of(name)).execute_in_process(
-            instance=context.instance,
-            partition_key=model_id,
-            raise_on_error=False,
-            tags={BUDGET_TAG: asset_context.budget_id},
+        model_ids = chosen_models(asset_context, None)
+        result, _ = bring_up_to_date(
+            asset_context, model_ids, launch_here, run_all=True, rows_from_asset=rows_from_asset
         )
-        return problem_in(outcome.all_events)
+        return {model.model: str(model.reason) for model in result.unfinished}
 
-    def require(name: str) -> None:
-        if problem := run(name):
-            raise error_for(problem.exit_code, problem.message)
-
-    with exclusive_access(asset_context.store):
-        require("read_inputs")
-        problems = {model_id: run("score_model", model_id) for model_id in chosen_models(asset_context, None)}
-        require("rank_models")
-    return {model_id: problem.message for model_id, problem in problems.items() if problem}
-
-
-def update_job(names: Names, update: Update) -> dg.JobDefinition:
     @dg.op(
         name=names.of("update_assets"),
         description=DESCRIPTION,

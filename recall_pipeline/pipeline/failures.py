@@ -1,5 +1,7 @@
 """Why a model has no result, kept for the reports and the sensors."""
 
+from typing import NamedTuple
+
 from recall_pipeline.errors import UnusableModel
 from recall_pipeline.exits import exit_code
 from recall_pipeline.pipeline.asset import AssetContext
@@ -8,6 +10,13 @@ from recall_pipeline.results.types import Failure
 from recall_pipeline.store import read_json_if_any, write_json
 
 _FILE = "failure.json"
+
+
+class Problem(NamedTuple):
+    """Why a run failed."""
+
+    message: str
+    exit_code: int
 
 
 def record(context: AssetContext, error: Exception, message: str) -> None:

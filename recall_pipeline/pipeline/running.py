@@ -1,4 +1,4 @@
-"""Bring a study's output folder up to date, for the command line and for `audit` in Python."""
+"""Bring a study's output folder up to date, for the command line, for Python and for the job update_study."""
 
 import logging
 import shutil
@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import Timeout
 
@@ -14,7 +13,6 @@ from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import InputError, ModelError, require_extra
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.locations import celery_broker
-from recall_pipeline.orchestration.instance import command_lock
 from recall_pipeline.pipeline import failures
 from recall_pipeline.pipeline.asset import AssetContext, Snapshot, materialise
 from recall_pipeline.pipeline.graph import evaluation_rows, is_published, model_answers, model_evaluation, report, top3
@@ -28,6 +26,9 @@ from recall_pipeline.store import Store, read_json_if_any
 from recall_pipeline.study.load import Overrides, load_study
 
 log = logging.getLogger(__name__)
+
+# Runs the shared inputs, the workload's models and the ranking. Returns why each model failed, of those that did.
+Launch = Callable[[AssetContext, Workload], dict[str, failures.Problem]]
 
 
 @contextmanager
@@ -64,7 +65,7 @@ def needs_run(snapshot: Snapshot, model_id: str) -> bool:
 @contextmanager
 def exclusive_access(store: Store) -> Iterator[None]:
     """Hold the folder's command lock, so that one command at a time writes there and ends with its own result."""
-    lock = command_lock(store)
+    lock = store.command_lock()
     try:
         lock.acquire(timeout=2)
     except Timeout:
@@ -129,22 +130,22 @@ def _ranking(context: AssetContext) -> Stored | None:
 
 def bring_up_to_date(
     context: AssetContext,
-    overrides: Overrides,
     model_ids: Sequence[str],
-    set_up_process: Callable[[], None] | None = None,
+    launch: Launch,
     files: dict[Path, AnswerFile] | None = None,
-    instance: Any = None,
+    run_all: bool = False,
+    rows_from_asset: bool = False,
 ) -> tuple[Result, int]:
     """Run what is outdated. Return the result, and the highest exit code of any model that failed.
 
-    `files` holds files of answers that are already read. Given a Dagster `instance`, every model is run in it,
-    because its history may lag behind the files. A model that is current costs no call.
+    `files` holds files of answers that are already read. With `run_all`, current models are run too, which costs no
+    call and brings Dagster's history up to date. Rows that come from an asset can't be checked or quoted beforehand.
     """
-    run_all = instance is not None
     exit_code = 0
     inputs = None
     if _models_to_run(context, model_ids, run_all) is not None:
-        inputs = checked_inputs(context.study, files)  # Bad input is refused before the folder is touched.
+        if not rows_from_asset:
+            inputs = checked_inputs(context.study, files)  # Bad input is refused before the folder is touched.
         Ledger.of(context.store)  # So is a broken ledger, before any model is called.
     with exclusive_access(context.store):
         # Another command may have written to the folder while this one waited.
@@ -152,12 +153,12 @@ def bring_up_to_date(
         if due is None:
             log.info("Nothing has changed since the last run.")
         else:
-            workload = _prepare(context, inputs or checked_inputs(context.study, files), due)
+            if rows_from_asset:
+                workload = Workload(due)
+            else:
+                workload = _prepare(context, inputs or checked_inputs(context.study, files), due)
             del inputs  # They may be large.
-            # Dagster takes seconds to import, and an unchanged study doesn't need it.
-            from recall_pipeline.orchestration.launch import launch
-
-            for model_id, problem in launch(context, overrides, workload, set_up_process, instance).items():
+            for model_id, problem in launch(context, workload).items():
                 log.warning("%s: %s", model_id, problem.message)
                 if not failures.is_abandoned(context.for_model(model_id)):
                     exit_code = max(exit_code, problem.exit_code)

@@ -1,7 +1,7 @@
 """Divide the models of one command into queues that can run side by side, each in a process of its own."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.study.providers import LOCAL
@@ -17,8 +17,8 @@ class Workload:
     """The models to run, how long the new requests of each remote one will take, and the study's number of rows."""
 
     model_ids: list[str]
-    request_seconds: dict[str, float]
-    rows: int
+    request_seconds: dict[str, float] = field(default_factory=dict)
+    rows: int = 0
 
     def queues_on_one_machine(self, study: Study) -> list[list[str]]:
         """Return a queue for each provider, since their limits are separate, and one for work on the processor.
