@@ -34,7 +34,7 @@ from recall_pipeline.pipeline.asset import (
     materialise,
 )
 from recall_pipeline.pipeline.graph import ASSETS, evaluation_rows, model_answers, model_evaluation, top3
-from recall_pipeline.pipeline.steps.results import on_unreadable_study
+from recall_pipeline.pipeline.last_report import on_unreadable_study
 from recall_pipeline.results.types import Failure, Result
 from recall_pipeline.stamps import Check, Stored
 from recall_pipeline.store import digest

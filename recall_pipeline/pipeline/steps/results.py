@@ -1,7 +1,6 @@
 """The assets that bring all models together. Some models may have no result, and are then named."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,12 @@ from recall_pipeline.forward.live_record import live_record
 from recall_pipeline.forward.live_rows import LiveAnswers
 from recall_pipeline.pipeline.asset import AssetContext, AssetOutput, NotReady
 from recall_pipeline.pipeline.failures import failure_of, is_abandoned
+from recall_pipeline.pipeline.last_report import PAGE, STANDINGS, keeps_last_report, mark, with_last_known
 from recall_pipeline.pipeline.steps.live import ledger_summary, live_answers
 from recall_pipeline.pipeline.steps.model_calls import REFERENCE
 from recall_pipeline.pipeline.steps.shared_inputs import CARRIED, exposures_for, forecast_for, rows_and_panel
 from recall_pipeline.ranking.judge import judge
-from recall_pipeline.report import markdown, outdated, overview, page
+from recall_pipeline.report import markdown, overview, page
 from recall_pipeline.report.advice.recommendation import verdict
 from recall_pipeline.report.charts import charts
 from recall_pipeline.results import migrations, standings
@@ -30,12 +30,10 @@ from recall_pipeline.results.manifest import build_manifest
 from recall_pipeline.results.records import write_records
 from recall_pipeline.results.types import Assessment, ModelResult, Result
 from recall_pipeline.rows.inputs import RowNotes, require_what_is_ranked_by
-from recall_pipeline.stamps import Check, Stored
-from recall_pipeline.store import Store, file_digest, read_json_if_any, write_json, write_text
+from recall_pipeline.stamps import Stored
+from recall_pipeline.store import file_digest, read_json_if_any, write_json, write_text
 
-STANDINGS = "standings.json"
 EXHIBITS = "exhibits.json"
-PAGE = "report.html"
 
 
 def _without_result(context: AssetContext) -> ModelResult:
@@ -117,59 +115,60 @@ def _rank(
     return result, gather_exhibits(study, rows, result, entries, details)
 
 
-def _keeps_last_report(context: AssetContext, result: Result) -> bool:
-    """Return whether the last report stays: it has results, and this one lacks them as models are unfinished."""
-    last = (read_json_if_any(context.store.root / "result.json", dict) or {}).get("models", ())
-    if result.unfinished and not result.ranked and any(model.get("rank") for model in last):
-        return True
-    return not result.scored and any(model.get("memory") for model in last)
-
-
-def _mark(path: Path, marked: Callable[[str], str]) -> list[Path]:
-    """Rewrite the file's text with `marked`. Return a list of the file, which is empty if there is none."""
-    if not path.exists():
-        return []
-    text = path.read_text("utf-8", "replace")
-    if marked(text) != text:
-        write_text(path, marked(text))
-    return [path]
-
-
-def _earlier_results(store: Store) -> list[Result]:
-    """Return the last standings, and then the last published result. They differ if the last report was kept."""
-    found = [read_json_if_any(path, Result) for path in (store.folder(None) / STANDINGS, store.root / "result.json")]
-    return [result for result in found if result]
-
-
-def _with_last_known(result: Result, store: Store) -> Result:
-    """Return the result with the last known verdict of each model that now has none."""
-    for earlier in _earlier_results(store):
-        result = outdated.with_last_known(result, earlier)
-    return result
-
-
-def on_unreadable_study(store: Store, message: str) -> AssetOutput:
-    """Mark the reports as outdated, and return the error above the last results, with every model outdated."""
-    earlier = _earlier_results(store)
-    models = [
-        ModelResult(model.model, "outdated", model.cutoff, model.cutoff_basis, model.provider)
-        for model in (earlier[0].models if earlier else [])
-        if model.status != "unusable"
-    ]
-    last = _with_last_known(Result("", store.is_trial, "", models), store)
-    _mark(store.root / "top3.md", markdown.marked_outdated)
-    _mark(store.root / PAGE, page.marked_outdated)
-    return AssetOutput(
-        [],
-        notes=overview.last_known(last) | {"status": f"Failed: {message}"},
-        checks=overview.checks(last) | {overview.STATUS_CHECK: Check(False, message, grave=True)},
-    )
-
-
 def _notes(result: Result, exhibits: Exhibits) -> dict[str, Any]:
     """Return top3's metadata. The UI shows plain text in full, and folds Markdown away behind a click."""
     curve = charts.address(exhibits.equity) if exhibits.equity else None
     return overview.entries(result) | {"top3.md": {"md": markdown.top3_markdown(result, curve)}}
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    """The result, with the rows and the live answers behind it. Until a model is scored there are none of those."""
+
+    result: Result
+    exhibits: Exhibits = field(default_factory=Exhibits)
+    rows: pd.DataFrame = field(default_factory=pd.DataFrame)
+    live: dict[str, LiveAnswers] = field(default_factory=dict)
+
+
+def _ranking(
+    context: AssetContext, evaluation_rows: Stored | None, control_forecast: Stored | None, done: dict[str, Stored]
+) -> _Ranking:
+    """Rank the models in `done`, and give each other model a line that says why it has no result."""
+    study, ledger = context.study, Ledger.of(context.store)
+    lines = [_without_result(context.for_model(model_id)) for model_id in study.models]
+    result = Result("", bool(study.limit), study.path.name, lines, ledger=ledger_summary(ledger, done))
+    if not done or not evaluation_rows or not control_forecast:
+        return _Ranking(result)
+    live = live_answers(context, evaluation_rows, ledger, done)
+    result, exhibits = _rank(context, result, evaluation_rows, control_forecast, done, live)
+    return _Ranking(result, exhibits, rows_and_panel(context, evaluation_rows)[0], live)
+
+
+def _publish(
+    context: AssetContext,
+    ranking: _Ranking,
+    evaluation_rows: Stored | None,
+    reference: Reference,
+    done: dict[str, Stored],
+) -> list[Path]:
+    """Write the files at the top of the output folder, and return their paths."""
+    root, result, equity = context.store.root, ranking.result, ranking.exhibits.equity
+    if read_json_if_any(root / "result.json", Result) != result:
+        mark(root / PAGE, page.marked_outdated)  # Until it is made again.
+    records = ((line, _records(done[line.model], ranking.rows, ranking.live.get(line.model))) for line in result.scored)
+    carried = evaluation_rows.path(CARRIED) if evaluation_rows else None
+    files = [
+        write_records(root / "records.parquet", ranking.rows, records, carried),
+        write_text(root / "summary.csv", summary_csv(result)),
+        write_json(root / "manifest.json", build_manifest(context.study, context.store, result, reference)),
+        write_text(root / "top3.md", markdown.top3_markdown(result, "equity.svg" if equity else None)),
+        write_json(root / "result.json", result),
+    ]
+    (root / "equity.svg").unlink(missing_ok=True)
+    if equity:
+        files.append(write_text(root / "equity.svg", charts.svg(equity)))
+    return files
 
 
 def top3(
@@ -181,50 +180,20 @@ def top3(
     model_forecast: dict[str, Stored | None],  # Only so that it runs first, and the ledger is complete.
 ) -> AssetOutput:
     """The ranking on clean rows: top3.md, summary.csv, records.parquet, result.json and manifest.json."""
-    study = context.study
     root = context.store.root
     migrations.write_guard_files(context.store)
     done = {model_id: stored for model_id, stored in model_evaluation.items() if stored}
-    ledger = Ledger.of(context.store)
-    result = Result(
-        "",
-        bool(study.limit),
-        study.path.name,
-        [_without_result(context.for_model(model_id)) for model_id in study.models],
-        ledger=ledger_summary(ledger, done),
-    )
-    rows = pd.DataFrame()
-    exhibits = Exhibits()
-    live = {}
-    if done and evaluation_rows and control_forecast:
-        live = live_answers(context, evaluation_rows, ledger, done)
-        result, exhibits = _rank(context, result, evaluation_rows, control_forecast, done, live)
-        rows = rows_and_panel(context, evaluation_rows)[0]
-    result = replace(result, verdict=verdict(result))
-    result = _with_last_known(result, context.store)
-    checks = overview.checks(result)
-    earlier = read_json_if_any(root / "result.json", Result)
-    files = [write_json(context.path(STANDINGS), result), write_json(context.path(EXHIBITS), exhibits)]
-    if _keeps_last_report(context, result):
-        files += _mark(root / "top3.md", markdown.marked_outdated)
-        return AssetOutput(files, _notes(result, exhibits), checks)
-    if earlier != result:
-        _mark(root / PAGE, page.marked_outdated)  # Until it is made again.
-    reference = reference_features.value(Reference, REFERENCE) if reference_features else Reference()
-    records = ((line, _records(done[line.model], rows, live.get(line.model))) for line in result.scored)
-    files += [
-        write_records(
-            root / "records.parquet", rows, records, evaluation_rows.path(CARRIED) if evaluation_rows else None
-        ),
-        write_text(root / "summary.csv", summary_csv(result)),
-        write_json(root / "manifest.json", build_manifest(study, context.store, result, reference)),
-        write_text(root / "top3.md", markdown.top3_markdown(result, "equity.svg" if exhibits.equity else None)),
-        write_json(root / "result.json", result),
-    ]
-    (root / "equity.svg").unlink(missing_ok=True)
-    if exhibits.equity:
-        files.append(write_text(root / "equity.svg", charts.svg(exhibits.equity)))
-    return AssetOutput(files, _notes(result, exhibits) | {"path": str(root / "top3.md")}, checks)
+    ranking = _ranking(context, evaluation_rows, control_forecast, done)
+    result = with_last_known(replace(ranking.result, verdict=verdict(ranking.result)), context.store)
+    files = [write_json(context.path(STANDINGS), result), write_json(context.path(EXHIBITS), ranking.exhibits)]
+    notes = _notes(result, ranking.exhibits)
+    if keeps_last_report(context, result):
+        files += mark(root / "top3.md", markdown.marked_outdated)
+    else:
+        reference = reference_features.value(Reference, REFERENCE) if reference_features else Reference()
+        files += _publish(context, replace(ranking, result=result), evaluation_rows, reference, done)
+        notes["path"] = str(root / "top3.md")
+    return AssetOutput(files, notes, overview.checks(result))
 
 
 def report(context: AssetContext, top3: Stored | None) -> AssetOutput:
@@ -234,9 +203,9 @@ def report(context: AssetContext, top3: Stored | None) -> AssetOutput:
         raise NotReady(f"report needs top3, which is missing in {context.store.root}. Materialise top3 first.")
     if top3 is None:  # A model may finish between the two steps, which is no failure.
         status = "Outdated: so is top3. Launch the job update_study."
-        return AssetOutput(_mark(path, page.marked_outdated), {"status": status, "path": str(path)})
+        return AssetOutput(mark(path, page.marked_outdated), {"status": status, "path": str(path)})
     result = top3.value(Result)
     notes = {"status": overview.status(result), "path": str(path)}
-    if _keeps_last_report(context, result):
-        return AssetOutput(_mark(path, page.marked_outdated), notes)
+    if keeps_last_report(context, result):
+        return AssetOutput(mark(path, page.marked_outdated), notes)
     return AssetOutput([write_text(path, page.render_page(result, top3.value(Exhibits, EXHIBITS)))], notes)
