@@ -4,7 +4,7 @@ import datetime as dt
 
 # --- Significance levels. They hold for one model, and are not corrected for the number of models in a study. ---
 
-# An honest model's chance of showing each sign. The calibrator's link has its own, in mia/trust.py.
+# An honest model's chance of showing each sign. The calibrator's link has its own, in mia/link.py.
 SIGN_ALPHA = 0.0025
 # Every model is tested for late recall, and a false alarm there calls it contaminated, so that sign needs more.
 LATE_RECALL_ALPHA = 0.001

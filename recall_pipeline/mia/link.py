@@ -1,15 +1,41 @@
 """The link between a row looking memorised and the model being right on it."""
 
+import datetime as dt
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.stats.estimates import UNKNOWN, Estimate
+from recall_pipeline.mia.trust_result import Link
+from recall_pipeline.stats.estimates import ALPHA, UNKNOWN, Estimate
 from recall_pipeline.stats.ranks import centred, quantiles, unit_scale
 
+# One honest model's greatest chance of showing the link, and of doing better on familiar rows than on clean ones.
+LINK_ALPHA, FAMILIAR_ALPHA = 0.005, 0.0025
 MIN_ROWS = 20
 _PERIODS, _ROWS_PER_PERIOD = 8, 25
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """The study's rows as one model answered them.
+
+    The rows between `seen_until` and `cutoff` are a margin of safety, and count on neither side.
+    """
+
+    panel: Panel
+    cutoff: dt.date
+    scores: np.ndarray
+    p: np.ndarray
+    signal: np.ndarray
+    forecaster_signal: np.ndarray
+    seen_until: dt.date | None = None
+
+    @property
+    def sides(self) -> tuple[np.ndarray, np.ndarray]:
+        """The exposed rows and the clean ones."""
+        return self.panel.timeline.exposed(self.seen_until or self.cutoff), self.panel.timeline.clean(self.cutoff)
 
 
 class Agreement(NamedTuple):
@@ -37,3 +63,29 @@ def link(panel: Panel, scores: np.ndarray, signal: np.ndarray, chosen: np.ndarra
         panel.timeline.dependence.cautious_mean(agreement[familiar > 0], rows[familiar > 0], 1.0),
         panel.timeline.dependence.cautious_mean(agreement, rows, 1.0),
     )
+
+
+def link_test(rows: Evaluated) -> tuple[Estimate, Estimate, Link, str | None]:
+    """The link on exposed rows and on clean ones, how firm it is, and why it is no proof of memory, unless it is."""
+    panel = rows.panel
+    exposed, clean = rows.sides
+    before, after = (link(panel, rows.p, rows.signal, side) for side in (exposed, clean))
+    rise = before.rise
+    if not (rise.freedom and after.rise.freedom):
+        reason = "Too few exposed or clean rows to tell whether a high score goes with being right."
+        return rise, after.rise, "none", reason
+    if rise.p_positive < ALPHA:
+        easy = link(panel, rows.p, rows.forecaster_signal, exposed).rise
+        if easy.p_positive < ALPHA and (rise - easy).p_positive >= ALPHA:
+            reason = "Its high scores mark rows that are easy: a forecaster with no memory gets them right too."
+            return rise, after.rise, "none", reason
+    if max(rise.p_positive, before.familiar.p_positive) < LINK_ALPHA and (rise - after.rise).p_positive < ALPHA:
+        return rise, after.rise, "shown", None
+    strength: Link = "none"
+    if rise.interval().lo > 0:
+        strength = "likely" if (before.familiar - after.overall).p_positive < FAMILIAR_ALPHA else "faint"
+    reason = (
+        "It tells old rows from new ones, but a high score is not firmly shown to go with being right, "
+        "so this may be drift in the text and not memory."
+    )
+    return rise, after.rise, strength, reason

@@ -1,23 +1,19 @@
 """Whether a calibrator may discount. A high AUC alone proves nothing, since text drifts with time."""
 
-import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from recall_pipeline.metrics.accuracy import accuracy_gap
-from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.mia.calibrator import MCSCalibrator, ordered, out_of_fold
-from recall_pipeline.mia.link import link
-from recall_pipeline.mia.trust_result import Link, Placebo, Trust
+from recall_pipeline.mia.link import LINK_ALPHA, Evaluated, link_test
+from recall_pipeline.mia.trust_result import Placebo, Trust
 from recall_pipeline.mia.words import bag_of_words
-from recall_pipeline.stats.estimates import ALPHA, Estimate, Interval
+from recall_pipeline.stats.estimates import Estimate, Interval
 from recall_pipeline.stats.ranks import centred_ranks
 from recall_pipeline.stats.timeline import Timeline
 
-# One honest model's greatest chance of showing the link, and of doing better on familiar rows than on clean ones.
-LINK_ALPHA, FAMILIAR_ALPHA = 0.005, 0.0025
 NEAR_PERFECT = 0.9
 MIN_SHARE_IN_RANGE, MAX_CLEAN_SHIFT, RANGE_MARGIN = 0.9, 1.0, 1.0
 _PLACEBO_QUANTILES, _PLACEBO_MIN_ROWS = (0.25, 0.5, 0.75), 20
@@ -34,27 +30,6 @@ class Calibration:
     memorized: np.ndarray
     p: np.ndarray
     texts: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Evaluated:
-    """The study's rows as one model answered them.
-
-    The rows between `seen_until` and `cutoff` are a margin of safety, and count on neither side.
-    """
-
-    panel: Panel
-    cutoff: dt.date
-    scores: np.ndarray
-    p: np.ndarray
-    signal: np.ndarray
-    forecaster_signal: np.ndarray
-    seen_until: dt.date | None = None
-
-    @property
-    def sides(self) -> tuple[np.ndarray, np.ndarray]:
-        """The exposed rows and the clean ones."""
-        return self.panel.timeline.exposed(self.seen_until or self.cutoff), self.panel.timeline.clean(self.cutoff)
 
 
 def auc_estimate(timeline: Timeline, p: np.ndarray, positive: np.ndarray) -> Estimate:
@@ -158,32 +133,6 @@ def check_trust(calibrator: MCSCalibrator, fitted: Calibration, rows: Evaluated)
         score_range=score_range,
         link="shown" if trusted else strength,
     )
-
-
-def link_test(rows: Evaluated) -> tuple[Estimate, Estimate, Link, str | None]:
-    """The link on exposed rows and on clean ones, how firm it is, and why it is no proof of memory, unless it is."""
-    panel = rows.panel
-    exposed, clean = rows.sides
-    before, after = (link(panel, rows.p, rows.signal, side) for side in (exposed, clean))
-    rise = before.rise
-    if not (rise.freedom and after.rise.freedom):
-        reason = "Too few exposed or clean rows to tell whether a high score goes with being right."
-        return rise, after.rise, "none", reason
-    if rise.p_positive < ALPHA:
-        easy = link(panel, rows.p, rows.forecaster_signal, exposed).rise
-        if easy.p_positive < ALPHA and (rise - easy).p_positive >= ALPHA:
-            reason = "Its high scores mark rows that are easy: a forecaster with no memory gets them right too."
-            return rise, after.rise, "none", reason
-    if max(rise.p_positive, before.familiar.p_positive) < LINK_ALPHA and (rise - after.rise).p_positive < ALPHA:
-        return rise, after.rise, "shown", None
-    strength: Link = "none"
-    if rise.interval().lo > 0:
-        strength = "likely" if (before.familiar - after.overall).p_positive < FAMILIAR_ALPHA else "faint"
-    reason = (
-        "It tells old rows from new ones, but a high score is not firmly shown to go with being right, "
-        "so this may be drift in the text and not memory."
-    )
-    return rise, after.rise, strength, reason
 
 
 def _remembers_all(rows: Evaluated, auc: Interval, false_cutoffs: list[Placebo]) -> bool:

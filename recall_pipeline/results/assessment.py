@@ -19,8 +19,9 @@ from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.mia.calibrator import MCSCalibrator
 from recall_pipeline.mia.control import ControlBaseline, z_scores
 from recall_pipeline.mia.features import FEATURES
+from recall_pipeline.mia.link import Evaluated
 from recall_pipeline.mia.scoring import Corpora, cross_fitted, p_memorized
-from recall_pipeline.mia.trust import Evaluated, check_trust
+from recall_pipeline.mia.trust import check_trust
 from recall_pipeline.mia.trust_result import LINKS_THAT_ARE_SIGNS, Trust
 from recall_pipeline.results.types import Assessment
 

@@ -12,8 +12,8 @@ from recall_pipeline.memory.cutoff import find_cutoff
 from recall_pipeline.memory.masking import check_mask
 from recall_pipeline.memory.recall_sampling import ask_recall_questions
 from recall_pipeline.metrics.backtest import Backtest
+from recall_pipeline.mia.link import Evaluated, link_test
 from recall_pipeline.mia.scoring import Corpora
-from recall_pipeline.mia.trust import Evaluated, link_test
 from recall_pipeline_tests.simulations.simulation import Design, World
 
 

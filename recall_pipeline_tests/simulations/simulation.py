@@ -13,7 +13,7 @@ from recall_pipeline.memory.recall_sampling import ask_recall_questions
 from recall_pipeline.memory.verdict import find_signs
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
-from recall_pipeline.mia.trust import Evaluated, link_test
+from recall_pipeline.mia.link import Evaluated, link_test
 from recall_pipeline.ranking.judge import Judgement, judge
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.stats.timeline import Timeline
