@@ -1,6 +1,29 @@
 """The variance of a sum whose terms depend on each other in time, or through their subject.
 
-A "moment" here is a time at which rows are entered, and never a statistical moment.
+Let s(1), ..., s(T) be the sums of the centred terms at each of T times of entry, and c(j) their orthonormal cosine
+transform. Let G be the effective number of entries, which is T if all have equally many terms. For each of the
+B = min(T - 1, 127) lowest frequencies above zero,
+
+    I(j) = c(j)^2 * (T - 1) * G / (G - 1).
+
+Where outcomes don't overlap, the variance is the mean of I(j), with min(B, G - 1) degrees of freedom. This is the
+textbook equal-weighted cosine estimator. Up to 128 entries it equals the cluster-robust variance by entry.
+
+Where outcomes overlap by h entries, the rest is this project's own method, and has no textbook source. Overlap allows
+dependence but doesn't imply it: a new random signal each day has independent terms, whatever its horizon. A fixed
+bandwidth, as in Newey-West, is too narrow for a lasting signal in a short sample and wastes power on a fresh one. So:
+
+1. The candidate spectra are a flat one and f(j) = (1 + r * m(j)) / (1 + r), for 17 ratios r and 5 lengths near h.
+   Here m is the spectrum of a moving sum of that length, smoothed, and f is 1 at frequency zero.
+2. Each candidate gives the variance V = mean of I(j) / f(j). It is raised to the variance clustered by subject, less
+   one standard error, if that is higher.
+3. Each is weighted by its Whittle likelihood times a prior. With the chance that subjects are unrelated, the prior
+   favours the candidates whose V is near the variance by subject. Otherwise it is uniform.
+4. The result is the weighted mean of log V. The variance of log V among the candidates, added to its sampling
+   variance, sets the degrees of freedom, so that doubt about the spectrum widens an interval by Student's t.
+
+The tests compare it with statsmodels' cluster-robust and Newey-West estimators, and docs/error-rates.md gives the
+coverage of its intervals.
 """
 
 import math
@@ -20,17 +43,22 @@ _FEWEST_CLUSTERS = 20
 
 
 class Variance(NamedTuple):
+    """An estimated variance, with its degrees of freedom."""
+
     value: float
     freedom: float
 
 
 def effective_count(sizes: np.ndarray) -> float:
-    """Kish's effective number of clusters, which is smaller than their number if their sizes differ."""
+    """Return Kish's effective number of clusters of these sizes. It is below their number if the sizes differ."""
     return float(sizes.sum()) ** 2 / float(sizes @ sizes.astype(float))
 
 
 def clustered_variance(deviations: np.ndarray, clusters: np.ndarray) -> Variance:
-    """The cluster-robust variance of a sum (Liang and Zeger), from its terms less their mean."""
+    """Return the cluster-robust variance of a sum (Liang and Zeger), from its terms less their mean.
+
+    It is the sum of the clusters' squared totals times G / (G - 1), where G is their effective number.
+    """
     numbers = pd.factorize(clusters)[0]
     sums, count = np.bincount(numbers, deviations), effective_count(np.bincount(numbers))
     if len(sums) < 2:
@@ -40,7 +68,7 @@ def clustered_variance(deviations: np.ndarray, clusters: np.ndarray) -> Variance
 
 @lru_cache(maxsize=256)
 def _spectra(moments: int, cosines: int, overlap: float) -> np.ndarray:
-    """Each candidate spectrum at the cosines' frequencies, scaled to 1 at frequency zero. The first is flat."""
+    """Return each candidate spectrum at the cosines' frequencies, scaled to 1 at frequency 0. The first is flat."""
     frequencies = 2 * np.sin(np.pi * np.arange(1, cosines + 1) / (2 * moments))
     spectra = [np.ones(cosines)]
     for share in _SHARES_OF_THE_OVERLAP:
@@ -51,17 +79,20 @@ def _spectra(moments: int, cosines: int, overlap: float) -> np.ndarray:
 
 
 def _log_bias(freedom: float) -> float:
-    """How far the mean log of a true variance lies above the log of its estimate."""
+    """Return by how much the log of an estimated variance falls short of the true one's log, on average."""
     return math.log(freedom / 2) - float(digamma(freedom / 2))
 
 
 def _log_spread(freedom: float) -> float:
-    """The variance of the log of an estimated variance."""
+    """Return the variance of the log of a variance that is estimated with these degrees of freedom."""
     return float(zeta(2, freedom / 2))
 
 
 def _prior_without_shared_risk(log_variances: np.ndarray, freedom: float, by_subject: Variance) -> np.ndarray:
-    """The candidates that agree with the variance by subject. With too few subjects for that, the flat one."""
+    """Return the candidates' prior weights if subjects are unrelated: by how near each is to the variance by subject.
+
+    With too few subjects to estimate that variance, all the weight is on the flat spectrum.
+    """
     if by_subject.freedom < _FEWEST_CLUSTERS or not by_subject.value:
         return np.eye(1, len(log_variances))[0]
     spread = _log_spread(freedom) + _log_spread(by_subject.freedom)
@@ -71,14 +102,11 @@ def _prior_without_shared_risk(log_variances: np.ndarray, freedom: float, by_sub
 def long_run_variance(
     sums: np.ndarray, sizes: np.ndarray, overlap: float, by_subject: Variance, chance_unrelated: float
 ) -> tuple[Variance, float]:
-    """The variance of a total, from its centred sum at each moment: the equal-weighted cosine estimator.
+    """Return the long-run variance of a total, by the module's formulas, and the chance that subjects are unrelated.
 
-    `sizes` counts each moment's terms, and `overlap` is how many moments one outcome spans. Overlap allows
-    dependence, and only the terms can show whether there is any. So candidate spectra, from flat to that of a moving
-    sum, are weighted by their Whittle likelihood, and doubt among them lowers the degrees of freedom.
-
-    `by_subject` is the variance if different subjects are unrelated, and `chance_unrelated` is the prior chance that
-    they are, which the timeline sets. Returns the variance, and the posterior chance of that.
+    `sums` holds the centred terms' sum at each time of entry, and `sizes` counts those terms. `overlap` is how many
+    times of entry one outcome spans. `by_subject` is the variance if different subjects are unrelated.
+    `chance_unrelated` is the prior chance that they are, and the posterior chance is returned.
     """
     moments, count = len(sums), effective_count(sizes)
     if moments < 2:
@@ -93,7 +121,7 @@ def long_run_variance(
     likelihood = softmax(-freedom / 2 * (logs + np.log(spectra).mean(axis=1)))
     unrelated = chance_unrelated * _prior_without_shared_risk(logs, freedom, by_subject) * likelihood
     posterior = unrelated + (1 - chance_unrelated) / len(logs) * likelihood
-    evidence = posterior.sum()
+    total_weight = posterior.sum()
     if by_subject.value:
         # Less one standard error, or the larger of two noisy estimates would be too large.
         logs = np.maximum(logs, math.log(by_subject.value) - math.sqrt(_log_spread(by_subject.freedom)))
@@ -102,4 +130,4 @@ def long_run_variance(
     # The degrees of freedom that give a log this spread.
     matched = min(2 / spread + 1 / math.sqrt(1 + spread / 2), freedom)
     variance = Variance(math.exp(centre + _log_bias(freedom) - _log_bias(matched)), matched)
-    return variance, float(unrelated.sum() / evidence)
+    return variance, float(unrelated.sum() / total_weight)
