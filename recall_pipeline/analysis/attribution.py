@@ -60,18 +60,18 @@ class Concentration:
 
 
 def _quantile_numbers(ranked: RankedBets) -> tuple[np.ndarray, np.ndarray]:
-    """The bets that are put in quantiles, and each one's number. Equal signals stay together."""
+    """Return the bets that are put in quantiles, and each one's quantile from 1. Equal signals stay together."""
     if not ranked.is_across_subjects:
         return ranked.alone.bets, np.ceil((ranked.alone.signal + 0.5) * QUANTILES).astype(int)
     part = ranked.in_cross_sections
     sizes = np.bincount(part.steps)[part.steps]
     # The edges of pandas.qcut, which alphalens uses.
-    places = (part.signal * sizes + (sizes - 1) / 2) / (sizes - 1)
-    return part.bets, np.ceil((places * QUANTILES).round(9)).clip(1).astype(int)
+    positions = (part.signal * sizes + (sizes - 1) / 2) / (sizes - 1)
+    return part.bets, np.ceil((positions * QUANTILES).round(9)).clip(1).astype(int)
 
 
 def quantile_outcomes(ranked: RankedBets) -> list[Quantile]:
-    """Empty unless at least two quantiles have enough bets."""
+    """Return the mean outcome in each fifth of the signal, lowest first. Empty unless two fifths have enough bets."""
     panel, (bets, numbers) = ranked.panel, _quantile_numbers(ranked)
     outcomes = panel.returns[bets] if panel.has_returns else (panel.directions[bets] > 0).astype(float)
     known = ~np.isnan(outcomes)
@@ -110,7 +110,7 @@ class Profits:
         self._profits, self._track = self.weights * returns, backtest.track(ranked.period)
 
     def contribution(self, chosen: np.ndarray) -> Interval | None:
-        """What these of its bets add to the yearly return."""
+        """Return what the bets in the mask `chosen` add to the yearly return, before costs. None if they are few."""
         if np.count_nonzero(self.weights[chosen]) < FEWEST_BETS:
             return None
         whole = self._track.returns
@@ -118,11 +118,12 @@ class Profits:
         return unbounded_figure(replace(self._track, returns=np.where(np.isnan(whole), np.nan, sums)).annual_return)
 
     def legs(self) -> Legs:
+        """Return what the long positions and the short ones each add to the yearly return, before costs."""
         return Legs(self.contribution(self.weights > 0), self.contribution(self.weights < 0))
 
 
 def _terms_within_groups(ranked: RankedBets, groups: Groups) -> np.ndarray:
-    """Each bet's term of Spearman's correlation among its group at its moment, or NaN where there is none."""
+    """Return each bet's term of Spearman's correlation within its group and entry, or NaN where it has none."""
     part = ranked.in_cross_sections
     peers = part.peers(groups.numbers)
     signal, outcomes = centred_ranks(part.signal, peers), centred_ranks(ranked.panel.outcomes[part.bets], peers)
@@ -133,7 +134,10 @@ def _terms_within_groups(ranked: RankedBets, groups: Groups) -> np.ndarray:
 
 
 def by_group(ranked: RankedBets, groups: Groups, profits: Profits | None) -> list[GroupFigures]:
-    """The largest groups, in the order of their names. Only a dense panel is ranked again within each group."""
+    """Return the IC and the part of the yearly return of each of the largest groups, in the order of their names.
+
+    In a dense panel the bets are ranked again within each group. Elsewhere they keep their ranks among all bets.
+    """
     is_ranked_again = ranked.panel.is_dense and ranked.is_across_subjects
     terms = _terms_within_groups(ranked, groups) if is_ranked_again else ranked.terms
     scored = np.flatnonzero(~np.isnan(terms))
@@ -162,7 +166,10 @@ def _share_of_the_ic(ranked: RankedBets, bets: np.ndarray, is_picked: np.ndarray
 
 
 def concentration(ranked: RankedBets, names: list[str]) -> Concentration | None:
-    """`names` has the subjects' names by their numbers. None unless several subjects come back time after time."""
+    """Return how much of the IC comes from the best few subjects, by two-fold cross-validation over the dates.
+
+    `names` has the subjects' names by their numbers. The result is None unless several subjects recur often.
+    """
     panel = ranked.panel
     bets = np.flatnonzero(ranked.scored & (panel.subjects > 0) & panel.timeline.dated)
     subjects, steps, terms = panel.subjects[bets], panel.timeline.steps[bets], ranked.terms[bets]

@@ -26,7 +26,7 @@ class CleanSignal(NamedTuple):
 
     @property
     def answered(self) -> np.ndarray:
-        """The rows of the period that it gave a signal for."""
+        """Return a mask of the period's rows that the model gave a signal for."""
         backtest = self.backtest
         return backtest.asked & ~np.isnan(backtest.signal) & backtest.panel.timeline.within(self.period)
 
@@ -48,7 +48,7 @@ class WalkForward(NamedTuple):
 
 
 def blend_signals(members: Sequence[Member], signals: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Each row's mean standardised signal, among the members that answered it. NaN where none did.
+    """Return each row's mean standardised signal, among the members that answered it, or NaN where none did.
 
     `signals` holds each member's signals on the same rows, with NaN for no answer.
     """
@@ -58,7 +58,10 @@ def blend_signals(members: Sequence[Member], signals: Mapping[str, np.ndarray]) 
 
 
 def _member(model: str, clean: CleanSignal) -> Member:
-    """In cross-sections only the differences at a moment count. Elsewhere the sign is the position, so 0 stays 0."""
+    """Return the model with the centre and the mean absolute deviation that standardise its signal.
+
+    In cross-sections only the differences at one entry count. Elsewhere the sign is the position, so 0 stays 0.
+    """
     backtest, rows = clean.backtest, clean.answered
     signal = backtest.signal[rows]
     if not backtest.is_across_subjects():
@@ -70,7 +73,10 @@ def _member(model: str, clean: CleanSignal) -> Member:
 
 
 def leaders(candidates: Mapping[str, CleanSignal]) -> list[Member]:
-    """Those with the highest lower bound of the IC, best first. Empty unless at least two have enough rows."""
+    """Return the three models with the highest lower 95% bound of the IC, best first, as members of a blend.
+
+    The list is empty unless at least two models have enough rows.
+    """
     bounds = {}
     for model, clean in candidates.items():
         if clean.answered.sum() >= FEWEST_BETS:
@@ -82,13 +88,16 @@ def leaders(candidates: Mapping[str, CleanSignal]) -> list[Member]:
 
 
 def _last_resolved_day(timeline: Timeline, later: np.ndarray) -> dt.date:
-    """The latest day such that every row which is resolved by it was left before the `later` rows are entered."""
+    """Return the last day by which every resolved row was also left before the first `later` row is entered."""
     is_open = later | (timeline.dated & (timeline.held_until > timeline.entries[later].min()))
     return (timeline.resolved_on[is_open].min() - 1).item()
 
 
 def walk_forward(candidates: Mapping[str, CleanSignal]) -> WalkForward:
-    """Before each stretch of dates, the leaders are chosen on the outcomes that were known by then."""
+    """Return the walk-forward signals of the blend and of its best member. The first sixth of the dates has NaN.
+
+    Before each later sixth, the members are chosen again, using only the outcomes that were known by then.
+    """
     timeline = next(iter(candidates.values())).backtest.panel.timeline
     answered = {model: clean.answered & timeline.dated for model, clean in candidates.items()}
     shared = np.sum(list(answered.values()), axis=0) > 1

@@ -22,16 +22,20 @@ class Costs:
 
     @property
     def loses_money(self) -> bool:
+        """Return whether the estimated yearly return after costs is below 0."""
         return self.net_return.value < 0
 
     @property
     def may_take_the_profit(self) -> bool:
-        """Whether they take over half of the gross profit, and what is left is not shown to be above 0."""
+        """Return whether costs take over half of the gross return, and the rest is not shown to be above 0."""
         return self.net_return.value < self.gross_return.value / 2 and self.net_return.lo <= 0
 
 
 def costs(backtest: Backtest, period: Period) -> Costs | None:
-    """None without returns, or with too few dates."""
+    """Return the yearly return and the Sharpe ratio before and after costs, and the break-even cost.
+
+    That cost is the gross profit over the amount traded. The result is None without returns, or with too few dates.
+    """
     if not backtest.panel.has_returns:
         return None
     gross, net = backtest.gross_track(period), backtest.track(period)

@@ -25,14 +25,14 @@ class Factor:
 
     @cached_property
     def quantiles_by_moment(self) -> np.ndarray:
-        """Centred, with an unknown value in the middle."""
+        """Return each bet's centred quantile of the factor among the bets with its entry. An unknown value gets 0."""
         known, found = ~np.isnan(self.values), np.zeros(len(self.values), np.float32)
         found[known] = quantiles(self.values[known], self.steps[known])
         return found
 
     @cached_property
     def z_scores_by_moment(self) -> np.ndarray:
-        """Winsorised, with 0 for an unknown value."""
+        """Return each bet's z-score among the bets with its entry, winsorised at 3. An unknown value gets 0."""
         known, found = ~np.isnan(self.values), np.zeros(len(self.values), np.float32)
         steps = self.steps[known]
         gaps = centred(self.values[known], steps)
@@ -54,12 +54,17 @@ class Groups:
 
 @dataclass(frozen=True)
 class Exposures:
+    """The factors and the groups that a signal is checked against."""
+
     factors: list[Factor]
     groups: Groups | None = None
 
     @classmethod
     def of(cls, panel: Panel, columns: pd.DataFrame | None = None, groups: str | None = None) -> "Exposures":
-        """`columns` has a line for each of the panel's rows. Each column is a factor, but the one named `groups`."""
+        """Return the study's factors and groups for each bet, with each subject's past returns as more factors.
+
+        `columns` has a line for each of the panel's rows. Each column is a factor, but the one named `groups`.
+        """
         columns = pd.DataFrame() if columns is None else columns
         steps = panel.bets.timeline.steps
         factors = [
@@ -75,17 +80,18 @@ class Exposures:
 
     @property
     def named(self) -> list[str]:
-        """The columns that the study names."""
+        """Return the names of the factors' and groups' columns that the study gives, without the past returns."""
         names = [factor.name for factor in self.factors if not factor.is_past_return]
         return [*names, self.groups.column] if self.groups else names
 
     @property
     def has_past_returns(self) -> bool:
+        """Return whether any factor is one of the subjects' past returns."""
         return any(factor.is_past_return for factor in self.factors)
 
 
 def _by_bet(panel: Panel, values: np.ndarray) -> np.ndarray:
-    """The mean of each bet's rows."""
+    """Return the mean of `values` over each bet's rows, ignoring NaN."""
     if panel.bet_of_row is None:
         return values
     known = ~np.isnan(values)

@@ -13,7 +13,7 @@ _LEAST_SHARE = 0.2
 
 
 def known_returns(panel: Panel) -> dict[str, np.ndarray]:
-    """For each span, the mean return of each row's subject over that span before its entry, or NaN if it has none.
+    """Return, by span, the mean return of each row's subject over that span before its entry, or NaN for none.
 
     A return counts from its exit on, and never at its own entry. Without returns, the directions serve.
     """
@@ -48,7 +48,10 @@ def known_returns(panel: Panel) -> dict[str, np.ndarray]:
 
 
 def past_returns(panel: Panel) -> dict[str, np.ndarray]:
-    """Those of `known_returns` that these rows have and that differ. The answers to yes/no questions have none."""
+    """Return the spans of `known_returns` that enough rows have, and that differ from the next shorter span.
+
+    Yes/no questions have no past returns.
+    """
     if panel.yes_no:
         return {}
     useful: dict[str, np.ndarray] = {}

@@ -39,7 +39,7 @@ class Reliability:
 
 
 def _bins(backtest: Backtest, rows: np.ndarray) -> list[ProbabilityBin]:
-    """Of about equally many rows. Equal probabilities stay together."""
+    """Return bins of about equally many rows, in order of probability. Equal probabilities stay together."""
     panel, stated = backtest.panel, backtest.probability[rows]
     count = int(np.clip(len(rows) // _ROWS_A_BIN, 2, _MOST_BINS))
     _, value_of_row, sizes = np.unique(stated, return_inverse=True, return_counts=True)
@@ -53,7 +53,10 @@ def _bins(backtest: Backtest, rows: np.ndarray) -> list[ProbabilityBin]:
 
 
 def reliability(backtest: Backtest, period: Period) -> Reliability | None:
-    """The Brier score beside the base rate's, and the bins of a reliability diagram. None without probabilities."""
+    """Return the Brier score beside the base rate's, and the bins of a reliability diagram.
+
+    The result is None if the model states too few probabilities in the period.
+    """
     panel = backtest.panel
     rows = backtest.asked & panel.timeline.within(period) & (panel.directions != 0)
     stated = np.flatnonzero(rows & ~np.isnan(backtest.probability))

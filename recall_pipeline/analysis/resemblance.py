@@ -44,7 +44,7 @@ def _with_factor(ranked: RankedBets, factor: Factor) -> Interval | None:
 
 
 def _with_groups(ranked: RankedBets, groups: Groups) -> Interval | None:
-    """The root of the share of the signal's variance that lies between groups, less what chance would put there."""
+    """Return the correlation ratio: the root of the share of the signal's variance between groups, beyond chance."""
     part = ranked.in_cross_sections if ranked.is_across_subjects else ranked.alone
     if not len(part.bets):
         return None
@@ -63,7 +63,7 @@ def _with_groups(ranked: RankedBets, groups: Groups) -> Interval | None:
 
 
 def resemblances(ranked: RankedBets, exposures: Exposures) -> list[Resemblance]:
-    """The closest first."""
+    """Return the signal's rank correlation with each factor and correlation ratio with the groups, largest first."""
     found = []
     for factor in exposures.factors:
         correlation = _with_factor(ranked, factor)

@@ -28,13 +28,13 @@ _REFITS, _RIDGE = 100, 0.3
 
 
 def _polynomials(factors: list[np.ndarray], bets: int) -> list[np.ndarray]:
-    """Legendre's, which have a mean of 0 on evenly spread ranks."""
+    """Return Legendre polynomials of each factor's ranks. They have a mean of 0 on evenly spread ranks."""
     degree = int(np.clip(bets // (_BETS_A_COEFFICIENT * max(len(factors), 1)), 1, _HIGHEST_DEGREE))
     return [column for ranks in factors for column in legvander(2 * ranks, degree).T[1:]]
 
 
 def _signal_by_bins(part: CrossSectionBets, factor: Factor, count: int) -> list[np.ndarray]:
-    """The signal's mean in bins of the factor's rank at its moment, and of its value. The blanks are one bin."""
+    """Return the signal's mean in bins of the factor's rank at its entry, and of its value. Blanks are one bin."""
     values = factor.values[part.bets]
     known = ~np.isnan(values)
     overall = np.zeros(len(values))
@@ -44,7 +44,7 @@ def _signal_by_bins(part: CrossSectionBets, factor: Factor, count: int) -> list[
 
 
 def _less_pooled_fit(targets: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
-    """The residuals of `targets`, or of each of its lines, from one least-squares regression on the columns."""
+    """Return the residuals of `targets`, or of each of its lines, from a least-squares regression on the columns."""
     if not columns:
         return targets
     design = np.array(columns)
@@ -53,7 +53,7 @@ def _less_pooled_fit(targets: np.ndarray, columns: list[np.ndarray]) -> np.ndarr
 
 
 def _less_earlier_fit(target: np.ndarray, columns: list[np.ndarray], steps: np.ndarray) -> np.ndarray:
-    """Recursive residuals: each stretch of bets less what a regression on the earlier ones expects of it."""
+    """Return recursive residuals: each stretch of bets less what a ridge regression on the earlier ones predicts."""
     if not columns:
         return target
     design, residuals = np.array(columns), target.copy()
@@ -67,7 +67,7 @@ def _less_earlier_fit(target: np.ndarray, columns: list[np.ndarray], steps: np.n
 
 
 def _less_fit_by_moment(targets: np.ndarray, columns: list[np.ndarray], steps: np.ndarray) -> np.ndarray:
-    """Residuals from a regression at each moment, by Gram-Schmidt. A moment whose columns are 0 is left as it is."""
+    """Return the residuals of a regression at each entry, by Gram-Schmidt. Columns of zeros change nothing."""
     remaining = [*columns, *targets]
     for _ in columns:
         column = remaining.pop(0)
@@ -78,7 +78,7 @@ def _less_fit_by_moment(targets: np.ndarray, columns: list[np.ndarray], steps: n
 
 
 def _shrinkage(residuals: np.ndarray, signal: np.ndarray) -> float:
-    """A correlation scales what is left of a signal to full size. Where little is left, that is the fit's own error."""
+    """Return a factor under 1 if little of the signal is left, since a correlation would magnify the fit's error."""
     least = _LEAST_SHARE_LEFT * signal.std()
     return min(float(residuals.std() / least), 1.0) if least else 1.0
 
@@ -118,7 +118,7 @@ def _alone(
 
 
 def has_peers(ranked: RankedBets, exposures: Exposures) -> bool:
-    """Whether most bets are entered together with another of their group. Only those can show the group's move."""
+    """Return whether most bets share their entry with another of their group, which shows that group's move."""
     if exposures.groups is None:
         return False
     bets = np.flatnonzero(ranked.scored)
@@ -127,7 +127,7 @@ def has_peers(ranked: RankedBets, exposures: Exposures) -> bool:
 
 
 def residual_ic(ranked: RankedBets, exposures: Exposures) -> ScoreSeries:
-    """The IC of what the exposures leave of the signal, for what they leave of the outcome."""
+    """Return the partial rank correlation of signal and outcome, with the factors and groups regressed out of both."""
     if not exposures.factors and not exposures.groups:
         return ranked.backtest.ic(ranked.period)
     groups = exposures.groups.numbers if exposures.groups and has_peers(ranked, exposures) else None

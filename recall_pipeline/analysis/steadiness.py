@@ -50,7 +50,7 @@ class Steadiness:
 
 
 def _between(series: ScoreSeries, days: np.ndarray, bets: np.ndarray) -> PeriodIC | None:
-    """`days` are consecutive dates of the series, and `bets` counts the bets on each."""
+    """Return the IC on these consecutive `days`, or None if they are too few. `bets` counts each day's bets."""
     if len(days) < _FEWEST_DATES or bets.sum() < FEWEST_BETS:
         return None
     dates = series.timeline.dates
@@ -74,7 +74,7 @@ def _rolling(series: ScoreSeries, days: np.ndarray, bets: np.ndarray, window: in
 
 
 def _next_bets(panel: Panel) -> np.ndarray:
-    """For each bet, one in its subject that is entered as it is left, or -1. One more -1 lets -1 lead to itself."""
+    """Return, for each bet, its subject's bet that is entered as it is left, or -1. A last -1 maps -1 to itself."""
     holdings = panel.holdings
     bet_of_holding = np.full(len(holdings.steps) + 1, -1)
     bet_of_holding[holdings.opens] = np.arange(len(panel))
@@ -82,7 +82,7 @@ def _next_bets(panel: Panel) -> np.ndarray:
 
 
 def _against(ranked: RankedBets, later: np.ndarray) -> ScoreSeries:
-    """The IC of each bet's signal for the outcome of the bet that `later` gives it."""
+    """Return the IC of each bet's signal for the outcome of the bet at its position in `later`."""
     panel, terms = ranked.panel, []
     for part in ranked.parts:
         others = later[part.bets]
@@ -100,7 +100,10 @@ def _against(ranked: RankedBets, later: np.ndarray) -> ScoreSeries:
 
 
 def decay(ranked: RankedBets) -> list[LaggedIC]:
-    """Starts with the IC itself, at a lag of 0. Each later return starts where the one before it ends."""
+    """Return the IC against the subject's return 0, 1, 2, 3, 5 and 10 holding periods after the bet's own.
+
+    The list stops at the first lag that under half of the bets reach, and is empty if that is the lag of 1.
+    """
     own = figure(ranked.backtest.ic(ranked.period))
     # A question that is asked again has the same answer, and no next one.
     if ranked.panel.yes_no or own is None:
@@ -120,6 +123,7 @@ def decay(ranked: RankedBets) -> list[LaggedIC]:
 
 
 def steadiness(ranked: RankedBets) -> Steadiness:
+    """Return the IC in each calendar year, in a rolling window, and against later returns."""
     timeline, series = ranked.panel.timeline, ranked.backtest.ic(ranked.period)
     bets = np.bincount(timeline.day_numbers[ranked.scored & timeline.dated], minlength=len(timeline.days))
     days, bets = timeline.days[bets > 0], bets[bets > 0]

@@ -18,19 +18,24 @@ from recall_pipeline.stats.timeline import Timeline
 def _is_untested(
     timeline: Timeline, recalled: np.ndarray, recall: RecallFindings, declared: dt.date, released: dt.date
 ) -> bool:
-    """Whether rows lie between the two dates, with too few answers of recall to show that it doesn't know them."""
+    """Return whether rows lie between the two dates, with too few answers of recall to show them to be unknown."""
     rows = timeline.clean(declared) & ~timeline.clean(released)
     # "Unknown" tells something only from a model that does recall the earlier rows.
-    tells = ~np.isnan(recalled) if signs_of(recall.tests) else np.abs(recalled) > 0
-    return bool(rows.any() and np.count_nonzero(rows & tells) < thresholds.FEWEST_ANSWERS)
+    is_informative = ~np.isnan(recalled) if signs_of(recall.tests) else np.abs(recalled) > 0
+    return bool(rows.any() and np.count_nonzero(rows & is_informative) < thresholds.FEWEST_ANSWERS)
 
 
 def find_cutoff(
     model: Backtest, recalled: np.ndarray, forecaster: Backtest, declared: dt.date, released: dt.date | None = None
 ) -> EffectiveCutoff:
-    """`recalled` has its answers to the questions of recall: 0 for "unknown", and NaN where none was put.
+    """Return the cutoff to rank a model by: `declared`, or a later day if the tests find memory after it.
 
-    `released` is given where `declared` is only its maker's word, which often covers pretraining alone.
+    The tests are of direct recall, of a step down in its edge that `forecaster` doesn't share, and of an edge that
+    stays impossibly high. `recalled` has its answer to each row's question of recall: 0 for "unknown", and NaN where
+    none was put.
+
+    `released` is given where `declared` is only its maker's word, which often covers pretraining alone. It becomes the
+    cutoff if recall of the rows before it wasn't tested.
     """
     timeline = model.panel.timeline
     residuals = CalendarResiduals.of(model.panel, ~np.isnan(recalled))
@@ -65,7 +70,7 @@ def find_cutoff(
 
 
 def with_live_answers(cutoff: EffectiveCutoff, model: Backtest, live: np.ndarray) -> EffectiveCutoff:
-    """Take back a step that lies clearly among the model's live answers: an edge that they had was no memory."""
+    """Return the cutoff without a move that came from a fall among the `live` answers, which can't be memory."""
     timeline = model.panel.timeline
     first = timeline.earliest[live].min()
     if cutoff.step is None or cutoff.without_step is None or cutoff.step.lo <= first.item():

@@ -17,7 +17,10 @@ EdgeMeasure = Callable[[Backtest, Period], ScoreSeries]
 
 
 def measures_of_edge(backtest: Backtest) -> list[EdgeMeasure]:
-    """A model may remember which subject did best, which way they all went, or only how sure it can be."""
+    """Return the measures in which to seek a fall: the IC, and where they apply, timing and the Brier skill score.
+
+    A model may remember which subject did best, which way they all went, or only how sure it can be.
+    """
     measures: list[EdgeMeasure] = [Backtest.ic]
     if backtest.is_across_subjects():
         measures.append(Backtest.timing)
@@ -29,7 +32,7 @@ def measures_of_edge(backtest: Backtest) -> list[EdgeMeasure]:
 def fall(
     measure: EdgeMeasure, model: Backtest, before: Period, after: Period, control: Backtest | None = None
 ) -> Estimate:
-    """The measure before less the measure after. With a control, the difference in differences on the same rows."""
+    """Return the measure `before` less the measure `after`. With a control, the difference in differences."""
     if control is None:
         return measure(model, before).estimate - measure(model, after).estimate
     early, late = (measure(model, period) - measure(control, period) for period in (before, after))
@@ -37,17 +40,22 @@ def fall(
 
 
 def has_skill(measure: EdgeMeasure, backtest: Backtest, period: Period) -> bool:
+    """Return whether the measure is above 0 in the period, by a one-sided t-test at 5%."""
     return measure(backtest, period).estimate.p_positive < ALPHA
 
 
 def accounts_for(effect: Estimate, in_control: Estimate, excess: Estimate) -> bool:
-    """Whether a control shows the effect itself, and the model no more of it. One that only adds noise doesn't."""
+    """Return whether a control explains a model's `effect`. `excess` is that effect less the one `in_control`.
+
+    The control's effect must be significant or at least half as large, and the excess must not be significant. The
+    first condition keeps a control that only adds noise from explaining anything.
+    """
     shows_half = in_control.freedom > 0 and in_control.value >= effect.value / 2
     return (in_control.p_positive < ALPHA or shows_half) and excess.p_positive >= ALPHA
 
 
 def is_explained(measure: EdgeMeasure, model: Backtest, before: Period, after: Period, control: Backtest) -> bool:
-    """Whether a control with skill has the same fall."""
+    """Return whether the control has skill `before`, and falls about as much as the model does `after`."""
     if measure is Backtest.brier_skill and not control.states_probabilities:
         measure = Backtest.ic
     return has_skill(measure, control, before) and accounts_for(
@@ -58,7 +66,10 @@ def is_explained(measure: EdgeMeasure, model: Backtest, before: Period, after: P
 
 
 def fall_at(model: Backtest, cutoff: dt.date, controls: Sequence[Backtest]) -> MemoryTest:
-    """The clearest fall at the cutoff that no control explains, with Bonferroni's correction for the measures."""
+    """Return the test for a fall in the model's edge at the cutoff, which no control explains.
+
+    Its p-value is the smallest among the measures of edge, with Bonferroni's correction, or 1 if none is significant.
+    """
     before, after, measures = Period(until=cutoff), Period(cutoff), measures_of_edge(model)
     clearest = 1.0
     for measure in measures:
@@ -71,14 +82,14 @@ def fall_at(model: Backtest, cutoff: dt.date, controls: Sequence[Backtest]) -> M
 
 
 def _periods_to_search(model: Backtest, cutoff: dt.date) -> list[Period]:
-    """The clean rows, and the whole history too: the level before the cutoff shows up a short leak after it."""
+    """Return the clean period, and the whole history too, whose earlier level helps to show a short leak."""
     return [Period(cutoff), ALWAYS] if model.panel.timeline.exposed(cutoff).any() else [Period(cutoff)]
 
 
 def late_fall(model: Backtest, forecaster: Backtest, declared: dt.date, cutoff: dt.date) -> MemoryTest:
-    """The clearest step down after the cutoff that the forecaster doesn't explain.
+    """Return the change-point test for a fall in the edge after `cutoff`, which the forecaster doesn't share.
 
-    No other model is a control here, because it may share the leak.
+    Its `end` is the last day before the clearest such fall. No other model is a control, since it may share the leak.
     """
     measures, found = measures_of_edge(model), []
     for period in _periods_to_search(model, cutoff):
@@ -99,7 +110,7 @@ def late_fall(model: Backtest, forecaster: Backtest, declared: dt.date, cutoff: 
 
 
 def _is_an_old_model(model: Backtest, declared: dt.date, step: ChangePoint) -> bool:
-    """Whether it is older than every row and has believable skill on both sides, as when a period was easier."""
+    """Return whether it is older than every row, with believable skill on both sides of a much later step."""
     return (
         not model.asked[model.panel.timeline.exposed(declared)].any()
         and step.last.lo > declared + thresholds.CLEARLY_OLDER
@@ -109,13 +120,16 @@ def _is_an_old_model(model: Backtest, declared: dt.date, step: ChangePoint) -> b
 
 
 def is_too_good(model: Backtest, period: Period) -> bool:
-    """Whether its IC is firmly above what any forecaster reaches."""
+    """Return whether the IC's whole 95% interval in the period is above what any honest forecaster reaches."""
     limit = thresholds.IMPOSSIBLE_IC_ACROSS_SUBJECTS if model.is_across_subjects() else thresholds.IMPOSSIBLE_IC
     return model.ic(period).estimate.interval().lo > limit
 
 
 def never_falls(model: Backtest, cutoff: dt.date) -> MemoryTest | None:
-    """For a model that has a sign: an impossible edge after its cutoff means that it knows every row."""
+    """Return a result that moves the cutoff to the last row, if the IC on returns stays impossibly high after it.
+
+    Otherwise return None. This is only for a model that already has a sign of memory.
+    """
     if not (model.panel.has_returns and is_too_good(model, Period(cutoff))):
         return None
     timeline = model.panel.timeline

@@ -11,7 +11,7 @@ _MAX_TRAINING_ROWS = 10_000
 
 
 def previous_outcomes(panel: Panel) -> np.ndarray:
-    """For each row, its subject's latest direction that was known at its entry; 0 where there is none."""
+    """Return, for each row, its subject's latest direction that was known at its entry, or 0 if there is none."""
     timeline, previous = panel.timeline, np.zeros(len(panel))
     rows = np.flatnonzero(timeline.dated)
     # One number that sorts by subject, and then by time.
@@ -26,7 +26,10 @@ def previous_outcomes(panel: Panel) -> np.ndarray:
 
 
 def forecaster_signal(panel: Panel, prompts: pd.Series) -> np.ndarray:
-    """Each row's signal from its words and the previous outcome, by ridge regression, cross-fitted over dates."""
+    """Return a signal for each row from a ridge regression on its prompt's words and its subject's last outcome.
+
+    The regression is cross-fitted: each fold of blocks of dates is predicted from the other folds.
+    """
     previous = previous_outcomes(panel)
     folds = panel.timeline.dependence.blocks(np.arange(len(panel))) % FOLDS
     if (prompts == "").all():

@@ -39,13 +39,16 @@ def _drop(
 
 
 def _most_skilled(controls: Sequence[ModelSignal]) -> ModelSignal | None:
-    """A control with no skill can't show that a period was easier."""
+    """Return the control with the highest IC, among those whose IC is significantly above 0. None if none is."""
     skilled = [control for control in controls if has_skill(Backtest.ic, control.backtest, ALWAYS)]
     return max(skilled, key=lambda each: each.backtest.ic(ALWAYS).estimate.value, default=None)
 
 
 def inflation(model: ModelSignal, cutoff: dt.date, controls: Sequence[ModelSignal]) -> Inflation | None:
-    """The falls in IC, Sharpe ratio and accuracy, less the most skilled control's. None with too few answers."""
+    """Return how far the IC, Sharpe ratio and accuracy fall at the cutoff, beyond the most skilled control's fall.
+
+    Each is a difference in differences. The result is None with too few answers on either side of the cutoff.
+    """
     backtest, panel = model.backtest, model.backtest.panel
     answered = ~np.isnan(backtest.signal)
     exposed, clean = panel.timeline.exposed(cutoff), panel.timeline.clean(cutoff)

@@ -18,14 +18,14 @@ from recall_pipeline.stats.ranks import quantiles, unit_scale
 
 
 def _picks_the_truth(picked: np.ndarray, truth: np.ndarray) -> bool:
-    """Whether its choices between two options follow the right one, by Spearman's test, which ignores any lean."""
+    """Return whether its choices between two options follow the right one, by Spearman's test, which ignores bias."""
     one_group = np.zeros(len(picked), int)
     terms = unit_scale(quantiles(picked, one_group)) * unit_scale(quantiles(truth, one_group))
     return bool(ndtr(-terms.mean() * np.sqrt(len(terms) - 1)) < thresholds.LEAK_ALPHA)
 
 
 def _looks_memorised(masked: Backtest, p_memorized: np.ndarray, cutoff: dt.date) -> bool | None:
-    """Whether the calibrator still tells exposed rows from clean ones. None with too few of either."""
+    """Return whether the calibrator tells masked exposed rows from clean ones. None with too few of either."""
     timeline = masked.panel.timeline
     exposed, clean, scored = timeline.exposed(cutoff), timeline.clean(cutoff), ~np.isnan(p_memorized)
     if min(scored[exposed].sum(), scored[clean].sum()) < thresholds.FEWEST_MASKED_ROWS:
@@ -44,7 +44,7 @@ def _still_falls(masked: Backtest, cutoff: dt.date) -> bool:
 
 
 def _was_checked(model: Backtest, masked: Backtest, cutoff: dt.date, had_other_checks: bool) -> bool:
-    """Whether a leak would have been seen."""
+    """Return whether there were enough rows and checks for a leak through the mask to have been seen."""
     before, after, exposed = Period(until=cutoff), Period(cutoff), masked.panel.timeline.exposed(cutoff)
     if not (model.asked | masked.asked)[exposed].any():
         return True
@@ -62,7 +62,12 @@ def check_mask(
     choices: Mapping[str, tuple[np.ndarray, np.ndarray]],
     p_masked: np.ndarray | None,
 ) -> Mask:
-    """`choices` has its picks and the right ones, by what it was asked to name. `p_masked` is a trusted score."""
+    """Return whether hiding the subject and dates really hides a row from the model, and the IC that it costs.
+
+    The mask leaks if the model can still pick what was hidden, if masked prompts still look memorised, or if the masked
+    edge still falls at the cutoff. `choices` has its picks and the right ones, by what it was asked to name. `p_masked`
+    has the masked prompts' p_memorized, or is None if the calibrator sees no memory.
+    """
     asked = {name: pair for name, pair in choices.items() if len(pair[0]) >= thresholds.FEWEST_MASKED_ROWS}
     leaks = [
         f"it can pick the {name} from the masked prompt" for name, pair in asked.items() if _picks_the_truth(*pair)
@@ -81,7 +86,10 @@ def check_mask(
 
 
 def masked_fall(model: Backtest, masked: Backtest, cutoff: dt.date) -> MemoryTest:
-    """The IC that masking takes from exposed rows, unless it takes as much from clean ones, as from an honest model."""
+    """Return the paired test that masking lowers the IC on exposed rows.
+
+    Its p-value is 1 if masking costs as much on clean rows, as it may for an honest model, or if there is no edge.
+    """
     before, after = Period(until=cutoff), Period(cutoff)
     exposed, clean = model.ic(before) - masked.ic(before), model.ic(after) - masked.ic(after)
     is_unexplained = has_skill(Backtest.ic, model, before) and not accounts_for(exposed, clean, exposed - clean)

@@ -25,7 +25,7 @@ class RecallTest(NamedTuple):
 
 
 def _calendar(days: np.ndarray) -> np.ndarray:
-    """Regressors for what anyone could know from a date: a slow trend, the time of year and the day of the week."""
+    """Return regressors for what anyone could know from a date: a slow trend, the time of year and the weekday."""
     numbers, count = days.view(int), len(days)
     if count < thresholds.ROWS_FOR_A_TREND or not np.ptp(numbers):
         return np.ones((count, 1))
@@ -53,7 +53,10 @@ class CalendarResiduals:
 
     @classmethod
     def of(cls, panel: Panel, asked: np.ndarray) -> "CalendarResiduals":
-        """Worked out for the series of the `asked` rows, from all of their rows."""
+        """Return each outcome's rank, split by least squares into what its date explains and the residual.
+
+        Only the series that have an `asked` row are fitted, each on all its rows. Other rows get 0.
+        """
         series = np.where(panel.timeline.dated, panel.series(np.arange(len(panel))), -1)
         expected, values, free_share = np.zeros((3, len(panel)))
         rows = np.flatnonzero(np.isin(series, series[asked]) & panel.timeline.dated)
@@ -67,7 +70,10 @@ class CalendarResiduals:
         return cls(panel, series, expected, values, free_share)
 
     def pairs(self, recalled: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What was recalled and what was true, each less what the calendar gives away, within each series."""
+        """Return the ranks of the recalled and true outcomes at these positions, less what their dates explain.
+
+        Both are centred within each series, and scaled to a mean square of 1.
+        """
         groups = self.series[rows]
         expected = centred(self.expected[rows], groups)
         # The questions may not be a fair sample of the rows, so the calendar is taken out once more.
@@ -80,7 +86,7 @@ class CalendarResiduals:
         return said, true
 
     def correlation(self, recalled: np.ndarray, rows: np.ndarray) -> Estimate:
-        """The partial rank correlation of recalled and true outcomes, given the calendar."""
+        """Return the partial rank correlation of recalled and true outcomes at these positions, given their dates."""
         if len(rows) < thresholds.FEWEST_ANSWERS:
             return UNKNOWN
         said, true = self.pairs(recalled, rows)
@@ -89,7 +95,10 @@ class CalendarResiduals:
         return self.panel.timeline.dependence.cautious_mean(said * true, rows, 1 / max(free, 0.05))
 
     def p_of_series(self, recalled: np.ndarray, rows: np.ndarray) -> float:
-        """One-sided, for one series. A short one gets a permutation test."""
+        """Return the one-sided p-value that one series' recalled outcomes follow the true ones.
+
+        Up to 30 answers get a permutation test, and more get a t-test of the partial rank correlation.
+        """
         timeline = self.panel.timeline
         if len(rows) > thresholds.MOST_ANSWERS_TO_PERMUTE:
             return self.correlation(recalled, rows).p_positive
@@ -101,11 +110,16 @@ class CalendarResiduals:
 
 
 def answered(recalled: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Return the positions of the `chosen` rows whose question of recall got an answer other than "unknown"."""
     return np.flatnonzero(chosen & (np.abs(recalled) > 0))
 
 
 def recall_test(residuals: CalendarResiduals, recalled: np.ndarray, chosen: np.ndarray) -> RecallTest:
-    """Tests all series together and each alone, with Bonferroni's correction. Each kind gets half of the level."""
+    """Return the p-value that the model recalls none of the `chosen` rows' outcomes, and that of each series.
+
+    The rank correlation is tested for all series together and for each alone, with Bonferroni's correction. Each of the
+    two kinds of test gets half of the level.
+    """
     rows = answered(recalled, chosen & residuals.panel.timeline.dated)
     series = residuals.series[rows]
     counts = np.bincount(series)
@@ -120,6 +134,7 @@ def recall_test(residuals: CalendarResiduals, recalled: np.ndarray, chosen: np.n
 
 
 def recall_rate(residuals: CalendarResiduals, recalled: np.ndarray, chosen: np.ndarray) -> RecallRate | None:
+    """Return the counts, hit rate and rank correlation of recall on the `chosen` rows. None if none was asked."""
     panel = residuals.panel
     chosen = chosen & panel.timeline.dated
     asked = np.count_nonzero(chosen & ~np.isnan(recalled))

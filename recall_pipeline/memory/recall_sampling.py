@@ -31,7 +31,7 @@ _QUANTILE_VARIANCE = 12
 
 
 def _first_subjects(subjects: np.ndarray) -> np.ndarray:
-    """A fixed random choice, in which subjects with enough rows come first."""
+    """Return the first round's subjects: a fixed random choice, in which those with enough rows come first."""
     sizes = np.bincount(subjects)
     present = np.flatnonzero(sizes)
     draws = np.random.default_rng(0).random(len(sizes))
@@ -40,13 +40,16 @@ def _first_subjects(subjects: np.ndarray) -> np.ndarray:
 
 
 def _favouring_large_moves(panel: Panel, rows: np.ndarray, candidates: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Large moves get written about. They must be large for their season, or knowing the season would seem memory."""
+    """Return sampling keys that put large moves first, since those get written about.
+
+    A move must be large for its season, or knowing the season would look like memory.
+    """
     residuals = CalendarResiduals.of(panel, rows[np.isin(panel.subjects[rows], candidates)]).values[rows]
     return keys / (0.05 + np.abs(residuals).round(1)) ** 2
 
 
 def _agreement_by_subject(panel: Panel, rows: np.ndarray, recalled: np.ndarray) -> np.ndarray:
-    """How well each subject's answers so far agree with the outcomes, in sign and in rank, as a rough z-score."""
+    """Return a rough z-score of how well each subject's answers so far agree with the outcomes, in sign and rank."""
     count, known = panel.subjects[rows].max() + 1, ~np.isnan(recalled)
     said, rows = recalled[known], rows[known]
     subjects = panel.subjects[rows]
@@ -63,10 +66,11 @@ def ask_recall_questions(
     budget: int,
     ask: Callable[[np.ndarray], np.ndarray],
 ) -> None:
-    """Put up to `budget` of these rows' questions to `ask`, which is given places in `rows` and returns signals.
+    """Put up to `budget` of these rows' questions to `ask`, by successive halving over subjects. Return nothing.
 
-    `sampling_keys` holds a number from 0 to 1 for each row, and lower ones are asked first. They stay the same as
-    rows are added, so that little is asked anew.
+    `ask` is given positions in `rows`, and returns the model's signals. Each round keeps the subjects that were
+    recalled best so far. `sampling_keys` holds a number from 0 to 1 for each row, and lower ones are asked first. They
+    stay the same as rows are added, so that little is asked anew.
     """
     if len(rows) <= budget:
         ask(np.arange(len(rows)))

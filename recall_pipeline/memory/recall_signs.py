@@ -17,7 +17,10 @@ from recall_pipeline.stats.periods import Period
 
 
 class RecallFindings(NamedTuple):
-    """`end` is given only where recall is shown and is seen to stop. `example_rows` has one of each such subject."""
+    """The tests of recall before and after the declared cutoff.
+
+    `end` is given only where recall is shown and is seen to stop. `example_rows` has a row of each recalled subject.
+    """
 
     tests: list[MemoryTest]
     end: DateRange | None
@@ -33,22 +36,23 @@ class Posterior:
 
     @property
     def range(self) -> DateRange:
-        places = np.searchsorted(self.chances.cumsum(), [0.5, ALPHA / 2, 1 - ALPHA / 2])
-        return DateRange(*self.days[places].tolist())
+        """Return the posterior median of the last day remembered, with its 95% credible interval."""
+        positions = np.searchsorted(self.chances.cumsum(), [0.5, ALPHA / 2, 1 - ALPHA / 2])
+        return DateRange(*self.days[positions].tolist())
 
     @property
     def shows_an_end(self) -> bool:
-        """Whether the answers show an end at all, against even odds that memory outlasts the last question."""
+        """Return whether recall ends before the last question: a Bayes factor above 20 against its never ending."""
         return bool(self.chances[-1] < ALPHA * self.chances[:-1].mean()) if len(self.days) > 1 else False
 
 
 def _log_marginal(counts: np.ndarray) -> np.ndarray:
-    """The Dirichlet-multinomial log likelihood of counts of the three answers, under Jeffreys' prior."""
+    """Return the Dirichlet-multinomial log likelihood of counts of the three answers, under Jeffreys' prior."""
     return (gammaln(counts + 0.5) - gammaln(0.5)).sum(-1) - gammaln(counts.sum(-1) + 1.5) + gammaln(1.5)
 
 
 def _directions(recalled: np.ndarray) -> np.ndarray:
-    """1 for up, -1 for down and 0 for "unknown". A model that nearly always says one is read against its median."""
+    """Return 1 for up, -1 for down and 0 for "unknown". A nearly one-sided model is read against its median."""
     given = recalled[recalled != 0]
     if len(given) and np.ptp(given) and max((given > 0).mean(), (given < 0).mean()) >= thresholds.ONE_SIDED:
         return np.where(recalled == 0, 0, np.where(recalled > np.median(given), 1, -1))
@@ -56,16 +60,20 @@ def _directions(recalled: np.ndarray) -> np.ndarray:
 
 
 def last_remembered(panel: Panel, recalled: np.ndarray, chosen: np.ndarray) -> Posterior | None:
-    """A Bayesian change point, with a flat prior on its day. None if no chosen row was asked about."""
+    """Return the posterior of the last day that the model remembers, as a Bayesian change point with a flat prior.
+
+    Up to that day its answers (up, down or "unknown") depend on the outcome, and after it they don't. The result is
+    None if no `chosen` row was asked about.
+    """
     timeline = panel.timeline
     rows = np.flatnonzero(chosen & timeline.dated & ~np.isnan(recalled))
     if not len(rows):
         return None
-    days, places = np.unique(timeline.resolved_on[rows], return_inverse=True)
+    days, positions = np.unique(timeline.resolved_on[rows], return_inverse=True)
     # Rows that share an outcome count as one.
-    weights = 1 / np.minimum(np.bincount(places)[places] * timeline.overlap, timeline.dependence.cluster_size)
+    weights = 1 / np.minimum(np.bincount(positions)[positions] * timeline.overlap, timeline.dependence.cluster_size)
     counts = np.zeros((len(days), 2, 3))
-    np.add.at(counts, (places, (panel.directions[rows] > 0).astype(int), _directions(recalled[rows]) + 1), weights)
+    np.add.at(counts, (positions, (panel.directions[rows] > 0).astype(int), _directions(recalled[rows]) + 1), weights)
     before = counts.cumsum(0)
     earlier = [np.zeros_like(before)]
     earlier += [before[(np.arange(len(days)) * share).astype(int)] for share in thresholds.RATE_CHANGES]
@@ -75,7 +83,7 @@ def last_remembered(panel: Panel, recalled: np.ndarray, chosen: np.ndarray) -> P
 
 
 def _late_recall_test(residuals: CalendarResiduals, recalled: np.ndarray, cutoff: dt.date) -> RecallTest:
-    """The clearest of the tests of ever shorter windows after the cutoff, with Bonferroni's correction."""
+    """Return the clearest test of recall among ever shorter windows after the cutoff, with Bonferroni's correction."""
     timeline = residuals.panel.timeline
     days = np.sort(timeline.resolved_on[answered(recalled, timeline.clean(cutoff) & timeline.dated)])
     sizes = [len(days) // 2**halvings for halvings in range(thresholds.LATE_WINDOWS)]
@@ -88,11 +96,12 @@ def _late_recall_test(residuals: CalendarResiduals, recalled: np.ndarray, cutoff
 
 
 def _rows_to_date_by(residuals: CalendarResiduals, recalled_series: list[int]) -> np.ndarray:
-    """The subjects that it doesn't remember would only blur the date."""
+    """Return a mask of the recalled subjects' rows, since the others would blur the date. With none, all rows."""
     return np.isin(residuals.series, recalled_series) if recalled_series else residuals.panel.timeline.dated
 
 
 def examine_recall(residuals: CalendarResiduals, recalled: np.ndarray, declared: dt.date) -> RecallFindings:
+    """Return the tests that the model recalls outcomes before `declared` and after it, and the day its recall ends."""
     panel, timeline = residuals.panel, residuals.panel.timeline
     early = recall_test(residuals, recalled, timeline.exposed(declared))
     late = _late_recall_test(residuals, recalled, declared)

@@ -22,7 +22,10 @@ _SIGN_OF_LINK = {"shown": "link", "likely": "familiar-fall"}
 def find_signs(
     model: Backtest, cutoff: EffectiveCutoff, link: Link, masked: Backtest | None, forecaster: Backtest
 ) -> list[str]:
-    """Every sign that a model shows on its own. Only `fall` can later be cleared, by an older model."""
+    """Return the names of all the signs of memory that a model shows without being compared with other models.
+
+    Of these, only `fall` can be cleared later, by an older model that has the same fall.
+    """
     # At the declared cutoff, since one that was moved to a fall would be sure to show one.
     tests = [fall_at(model, cutoff.declared, [forecaster])]
     if masked is not None:
@@ -39,7 +42,10 @@ def decide(
     mask: Mask | None,
     controls: Sequence[ModelSignal],
 ) -> Memory:
-    """The verdict. `controls` cannot have seen the rows."""
+    """Return the model's verdict on memory, with its reason and its inflation, by the table in docs/memory.md.
+
+    `controls` are signals that cannot have seen the rows. One that shares the model's fall clears that sign.
+    """
     backtests = [control.backtest for control in controls]
     if "fall" in signs and not fall_at(model.backtest, cutoff.declared, backtests).is_sign:
         signs = [sign for sign in signs if sign != "fall"]
@@ -62,7 +68,7 @@ def decide(
 def _by_the_table(
     model: Backtest, cutoff: EffectiveCutoff, signs: Sequence[str], link: Link, inflated: Inflation | None
 ) -> tuple[Verdict, str]:
-    """The first line that has a reason holds."""
+    """Return the verdict and the reason of the first line of the table that has a reason."""
     table: list[tuple[Verdict, str | None]] = [
         ("remembers", explained(signs) if has_proof(signs) else None),
         ("suspect", explained(signs)),
@@ -93,7 +99,7 @@ def _recall(cutoff: EffectiveCutoff) -> Interval | None:
 
 
 def _not_zero(cutoff: EffectiveCutoff, link: Link, inflated: Inflation | None) -> str | None:
-    """The report must not say `no sign` beside a 95% interval that leaves out zero."""
+    """Return a reason if a 95% interval of recall or inflation leaves out zero, which rules out `no sign`."""
     intervals = {"recall": _recall(cutoff)}
     if inflated:
         intervals |= {"IC inflation": inflated.ic.excess, "accuracy inflation": inflated.points}
@@ -115,12 +121,12 @@ def _never_falls(model: Backtest, cutoff: EffectiveCutoff) -> bool:
 
 
 def _is_under(interval: Interval, most: float) -> bool:
-    """Its half width must be too, or a few rows with an estimate far below zero would do."""
+    """Return whether the upper bound and the half width are both at most `most`. A low estimate alone is not enough."""
     return max(interval.hi, interval.hi - interval.value) <= most
 
 
 def _ruled_out(model: Backtest, cutoff: EffectiveCutoff, inflated: Inflation | None) -> str | None:
-    """Only bounds that are tight enough to matter are given."""
+    """Return a sentence on how much memory the tests rule out, or None if no bound is tight enough to matter."""
     bounds, recall = [], _recall(cutoff)
     if cutoff.recall_exposed and recall and _is_under(recall, thresholds.MOST_RECALL):
         asked, subjects = cutoff.recall_exposed.subjects, int(model.panel.subjects.max())

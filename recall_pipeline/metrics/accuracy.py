@@ -12,7 +12,7 @@ _FEW_ROWS = 30
 
 
 def accuracy(panel: Panel, answers: np.ndarray, rows: np.ndarray) -> ScoreSeries:
-    """Whether each of these rows' directions is right. An unanswered row is wrong."""
+    """Return the share of `rows` whose direction is answered rightly, as terms of 1 and 0. No answer is wrong."""
     return ScoreSeries(panel.timeline, np.where(rows, answers == panel.directions, np.nan), _COIN)
 
 
@@ -23,7 +23,7 @@ def _least_variance(chosen: np.ndarray) -> float:
 def _gap_terms(
     answers: np.ndarray, targets: np.ndarray, before: np.ndarray, after: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Direct standardisation: terms whose means differ by the gap in accuracy at `before`'s mix of outcomes."""
+    """Return terms for each period, whose means differ by the gap in accuracy at `before`'s mix of outcomes."""
     right, classes = answers == targets, targets + 1
     counts = np.bincount(classes[after], minlength=3)
     guessed = np.bincount(answers[after].astype(int) + 1, minlength=3) / after.sum()
@@ -40,9 +40,10 @@ def accuracy_gap(
     after: np.ndarray,
     control: np.ndarray | None = None,
 ) -> Estimate:
-    """Accuracy before minus accuracy after, less the control's own gap on the same rows.
+    """Return the accuracy on the answered rows `before` less that on those `after`, less a control's same gap.
 
-    Outcome by outcome, since always saying "up" scores better in a rising market with no memory at all.
+    The later rows are reweighted to the earlier mix of up, flat and down, which is direct standardisation. Otherwise
+    always saying "up" would score better in a rising past, with no memory at all.
     """
     answered = ~np.isnan(answers if control is None else answers + control)
     before, after = before & answered, after & answered

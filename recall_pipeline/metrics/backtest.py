@@ -28,10 +28,12 @@ class BetTerms(NamedTuple):
 
 
 class Backtest:
-    """`signal` has NaN for no answer. `asked` marks the rows that the model covers, answered or not.
+    """One signal on a panel's rows, with its IC, its other measures and its portfolio over any period.
 
-    `probability` is the chance of up or yes, where the model states one. Each has one value a row.
-    The measures work on bets, whose signal is the mean of their rows' signals.
+    Each array has one value a row. `signal` has NaN for no answer. `asked` marks the rows that the model covers,
+    answered or not. `probability` is the chance of up or yes, where the model states one.
+
+    The measures work on bets. Rows with the same subject, entry, exit and outcome are one bet, with their mean signal.
     """
 
     def __init__(
@@ -52,12 +54,13 @@ class Backtest:
         self._tracks: dict[Period, portfolio.Track] = {}
 
     def restricted_to(self, rows: np.ndarray) -> "Backtest":
-        """The same signal, as if only these rows had been asked."""
+        """Return a backtest of the same signal, as if only the rows in this mask had been asked."""
         probability = np.where(rows, self.probability, np.nan) if self.states_probabilities else None
         return Backtest(self.panel, np.where(rows, self.signal, np.nan), self.asked & rows, self.cost_bps, probability)
 
     @cached_property
     def bet_signal(self) -> np.ndarray:
+        """Return each bet's signal: the mean of its answered rows' signals, or NaN if it has none."""
         bet_of_row, answered = self.panel.bet_of_row, ~np.isnan(self.signal)
         if bet_of_row is None:
             return self.signal
@@ -71,21 +74,21 @@ class Backtest:
         return self.asked if bet_of_row is None else np.bincount(bet_of_row, self.asked) > 0
 
     def _as_rows(self, bets: np.ndarray) -> np.ndarray:
-        """The rows that these bets' signals come from. A blank row counts only where its whole bet is blank."""
+        """Return a mask of the rows behind these bets' signals. A blank row counts only if its whole bet is blank."""
         bet_of_row = self.panel.bet_of_row
         if bet_of_row is None:
             return bets
         return self.asked & bets[bet_of_row] & (np.isnan(self.signal) == np.isnan(self.bet_signal)[bet_of_row])
 
     def _count(self, bets: np.ndarray) -> np.ndarray:
-        """How many of these bets each moment has."""
+        """Return how many of these bets each time of entry has."""
         return np.bincount(self._timeline.steps[bets], minlength=len(self._bets.wide_moments))
 
     def _in(self, period: Period) -> np.ndarray:
         return self._bet_asked & self._timeline.within(period)
 
     def _in_cross_sections(self, bets: np.ndarray) -> np.ndarray:
-        """Those of these bets that have enough companions among them. Other models' rows have no say."""
+        """Return a mask of those of these bets that share their entry with enough others of them to be ranked."""
         if not self._bets.wide_moments.any():
             return np.zeros_like(bets)
         wide = self._bets.wide_moments & (self._count(bets) >= SUBJECTS_FOR_A_CROSS_SECTION)
@@ -96,7 +99,7 @@ class Backtest:
         return self._in_cross_sections(self._bet_asked)
 
     def is_across_subjects(self, period: Period = ALWAYS) -> bool:
-        """Whether most of its bets are in cross-sections."""
+        """Return whether at least half of its bets are in cross-sections: five or more subjects with one entry."""
         bets = self._in(period)
         bets = bets if bets.any() else self._bet_asked
         return bool(bets.any() and 2 * np.count_nonzero(bets & self._wide) >= np.count_nonzero(bets))
@@ -110,6 +113,10 @@ class Backtest:
         return self._ranked(self._wide)
 
     def bet_terms(self, period: Period) -> BetTerms:
+        """Return each bet's term of the IC in the period, with the ranks behind those terms.
+
+        A bet in a cross-section gets its term of Spearman's correlation there. The others get those of `ic.over_time`.
+        """
         bets, steps = self._in(period), self._timeline.steps
         wide = bets & self._wide
         terms, ranks, varies = np.full(len(bets), np.nan), np.zeros(len(bets)), np.zeros(steps.max() + 1, bool)
@@ -126,7 +133,10 @@ class Backtest:
         return BetTerms(terms, wide, ranks, varies)
 
     def ic(self, period: Period) -> ScoreSeries:
-        """In a dense panel each cross-section counts once, as in alphalens. Elsewhere each bet counts once."""
+        """Return the information coefficient in the period: the rank correlation of signal and outcome.
+
+        In a dense panel each cross-section counts once, as in alphalens. Elsewhere each bet counts once.
+        """
         if period not in self._ics:
             found = self.bet_terms(period)
             self._ic_bets[period] = ~np.isnan(found.terms)
@@ -134,13 +144,13 @@ class Backtest:
         return self._ics[period]
 
     def averaged(self, found: BetTerms) -> ScoreSeries:
-        """The series of a correlation with these terms, weighted as the IC is."""
+        """Return the series whose mean averages these terms as the IC does: by entry in a dense panel, else by bet."""
         if self._bets.is_dense:
             return self._by_moment(found.terms, found.wide, found.varies)
         return ScoreSeries(self._timeline, found.terms, 1.0)
 
     def _by_moment(self, terms: np.ndarray, wide: np.ndarray, varies: np.ndarray) -> ScoreSeries:
-        """A moment with too few bets for a cross-section counts for its share of the usual one."""
+        """Return the terms' mean at each entry. One with no cross-section is weighted by its share of a usual one."""
         moments, known = self._timeline.by_moment, ~np.isnan(terms)
         sizes, is_wide = self._count(known), self._count(wide) > 0
         used = sizes > 0
@@ -151,16 +161,17 @@ class Backtest:
         usual = np.median(sizes[used & is_wide]) if (used & is_wide).any() else 1
         weights = np.where(is_wide, 1, sizes / usual)
         weights /= weights[used].mean()
-        # Restated so that their plain mean is the weighted one.
+        # The terms below have a plain mean that equals this weighted one.
         mean = np.average(means[used], weights=weights[used])
-        chance = weights**2 / np.where(is_wide, sizes - 1, sizes).clip(1)
-        # A signal that never varies gets a random one's noise, or it would rank first on its certainty alone.
+        null_variance = weights**2 / np.where(is_wide, sizes - 1, sizes).clip(1)
+        # A constant signal scores exactly 0 with no variance, and would rank first by its lower bound. So one that
+        # never varies keeps the variance of a random signal.
         if varies[used].any():
-            chance[is_wide & ~varies] = 0
-        return ScoreSeries(moments, weights * means + (1 - weights) * mean, float(chance[used].mean()))
+            null_variance[is_wide & ~varies] = 0
+        return ScoreSeries(moments, weights * means + (1 - weights) * mean, float(null_variance[used].mean()))
 
     def ic_rows(self, period: Period) -> np.ndarray:
-        """The rows that the IC is computed from."""
+        """Return a mask of the rows that the period's IC is computed from."""
         self.ic(period)
         return self._as_rows(self._ic_bets[period])
 
@@ -171,13 +182,16 @@ class Backtest:
         return means(self.bet_signal).round(12), means(np.where(self._bet_asked, self._bets.outcomes, np.nan))
 
     def of_the_market(self) -> "Backtest":
-        """Each moment's mean signal, as a bet on its mean outcome."""
+        """Return the backtest of one series: each entry's mean signal, as a bet on that entry's mean outcome."""
         signal, outcomes = self._moment_means
         panel = Panel(self._timeline.by_moment, np.sign(np.nan_to_num(outcomes)).astype(np.int8), outcomes)
         return Backtest(panel, signal, cost_bps=self.cost_bps)
 
     def timing(self, period: Period) -> ScoreSeries:
-        """The IC of each moment's mean signal for its mean outcome."""
+        """Return the timing IC: the rank correlation over time of each entry's mean signal with its mean outcome.
+
+        Where the bets are not in cross-sections, this is the IC itself.
+        """
         if not self.is_across_subjects(period):
             return self.ic(period)
         moments, (signal, outcomes) = self._timeline.by_moment, self._moment_means
@@ -188,14 +202,19 @@ class Backtest:
 
     @cached_property
     def states_probabilities(self) -> bool:
-        """Whether most of its answers come with a probability."""
+        """Return whether more than half of its answers come with a probability."""
         return bool(2 * np.count_nonzero(~np.isnan(self.probability)) > np.count_nonzero(~np.isnan(self.signal)))
 
     def brier_skill(self, period: Period) -> ScoreSeries:
+        """Return the Brier skill score of its probabilities in the period, against the base rate. Higher is better."""
         return brier_skill(self.panel, self.probability, self.asked & self.panel.timeline.within(period))
 
     def weights(self) -> np.ndarray:
-        """Each bet's position in its tranche. It depends on no signal that is entered later."""
+        """Return each bet's portfolio weight among the bets with its time of entry. No weight uses a later signal.
+
+        Across subjects, weights follow the signal's centred ranks, long and short, with a gross exposure of 1.
+        Otherwise each bet gets an equal weight, with the sign of its signal.
+        """
         steps, signal = self._timeline.steps, self.bet_signal
         if not self.is_across_subjects():
             return np.sign(np.nan_to_num(signal)) / np.maximum(self._count(self._bet_asked), 1)[steps]
@@ -210,20 +229,21 @@ class Backtest:
 
     @cached_property
     def _trading(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each bet's profit, and what each moment trades and its share of the capital."""
+        """Return each bet's profit, and each entry's turnover and share of the capital."""
         weights, held = self.weights(), self._bet_asked & self._timeline.dated
         traded = self._bets.holdings.traded(weights, held)
         return weights * np.nan_to_num(self._bets.returns), traded, portfolio.capital_shares(self._timeline, held)
 
     def priced(self, period: Period) -> np.ndarray:
-        """The bets that the portfolio is computed from."""
+        """Return a mask of the bets in the period's portfolio: those that were asked, are dated and have a return."""
         return self._in(period) & self._timeline.dated & ~np.isnan(self._bets.returns)
 
     def traded_rows(self, period: Period) -> np.ndarray:
-        """The rows that the portfolio is computed from."""
+        """Return a mask of the rows whose bets are in the period's portfolio."""
         return self._as_rows(self.priced(period))
 
     def track(self, period: Period) -> portfolio.Track:
+        """Return the portfolio's returns in the period, after `cost_bps` is charged on its turnover."""
         if period not in self._tracks:
             timeline, bets, (profits, traded, shares) = self._timeline, self.priced(period), self._trading
             gross = np.bincount(timeline.steps, np.where(bets, profits, 0))
@@ -233,14 +253,19 @@ class Backtest:
         return self._tracks[period]
 
     def gross_track(self, period: Period) -> portfolio.Track:
-        """The same before costs."""
+        """Return the portfolio's returns in the period, before trading costs."""
         track = self.track(period)
         return replace(track, returns=track.returns + track.traded * self.cost_bps / 1e4)
 
     def sharpe(self, period: Period) -> ScoreSeries:
+        """Return the portfolio's annualised Sharpe ratio in the period, after costs."""
         return self.track(period).sharpe
 
     def performance(self, period: Period) -> portfolio.Performance | None:
+        """Return the portfolio's figures in the period, after costs. None without returns, or with too few dates.
+
+        A portfolio that can be long on balance is also compared with buy-and-hold.
+        """
         found = self.track(period).performance() if self.panel.has_returns else None
         if found is None or self.is_across_subjects():
             return found

@@ -7,15 +7,19 @@ from recall_pipeline.stats.score_series import ScoreSeries
 
 
 def brier(panel: Panel, probability: np.ndarray, rows: np.ndarray) -> ScoreSeries:
-    """Lower is better. A row with no probability counts as one half, and a flat outcome is left out."""
+    """Return the Brier score on `rows`: the mean squared error of the probability of up or yes. Lower is better.
+
+    A row with no probability counts as one half, and a flat outcome is left out.
+    """
     errors = (np.nan_to_num(probability, nan=0.5) - (panel.directions > 0)) ** 2
     return ScoreSeries(panel.timeline, np.where(rows & (panel.directions != 0), errors, np.nan))
 
 
 def brier_skill(panel: Panel, probability: np.ndarray, rows: np.ndarray) -> ScoreSeries:
-    """The Brier skill score against these rows' own base rate. Higher is better.
+    """Return the Brier skill score: 1 less the Brier score over that of these rows' base rate. Higher is better.
 
-    The probabilities are first centred on that rate, so that a period with more "yes" rewards no lean.
+    The probabilities are first shifted to have the base rate as their mean, so that a constant bias towards "yes" earns
+    nothing in a period with more of them. The series is empty if all outcomes are the same.
     """
     rows, values = rows & ~np.isnan(probability) & (panel.directions != 0), np.full(len(panel), np.nan)
     stated, happened = probability[rows], panel.directions[rows] > 0

@@ -12,20 +12,21 @@ NO_LIMIT = 1e9
 
 
 def figure(series: ScoreSeries, lowest: float = -1.0, highest: float = 1.0) -> Interval | None:
-    """The series' mean with its 95% interval, or None if it has too few moments for an interval."""
+    """Return the series' mean with its 95% interval, clipped to the limits. None with too few dates for one."""
     if not series.estimate.freedom:
         return None
     return series.estimate.interval(lowest, highest)
 
 
 def unbounded_figure(series: ScoreSeries) -> Interval | None:
+    """Return the series' mean with its 95% interval, unclipped. None with too few dates for one."""
     return figure(series, -NO_LIMIT, NO_LIMIT)
 
 
 def ratio(timeline: Timeline, numerators: np.ndarray, denominators: np.ndarray) -> ScoreSeries:
-    """The ratio of two sums, linearised by the delta method. A row whose numerator is NaN is left out.
+    """Return terms whose mean is the numerators' sum over the denominators', linearised by the delta method.
 
-    The series is empty unless the denominators have a positive sum.
+    A row whose numerator is NaN is left out. The series is empty unless the denominators have a positive sum.
     """
     known = ~np.isnan(numerators)
     total = denominators[known].sum()

@@ -28,6 +28,7 @@ class Holdings:
 
     @classmethod
     def of(cls, timeline: Timeline, wide_moments: np.ndarray) -> "Holdings":
+        """Return the holdings of the timeline's bets. `wide_moments` marks the entries that are cross-sections."""
         subjects, steps, width = timeline.subjects, timeline.steps, timeline.steps.max() + 2
         # Without names, a cross-section's rows can't be followed from one moment to the next.
         unfollowed = (subjects == 0) & wide_moments[steps]
@@ -38,7 +39,11 @@ class Holdings:
         return cls(opens, rolls_into, is_left, keys % width, _own_overlap(timeline))
 
     def traded(self, weights: np.ndarray, is_held: np.ndarray) -> np.ndarray:
-        """What each bet's moment buys and sells: the change from what rolls in, and closing what doesn't roll on."""
+        """Return the weight that is bought and sold for each time of entry: its turnover.
+
+        That is each new weight's difference from the position that it takes over, plus the closing of each position
+        that nothing takes over. `weights` has one value a bet, and `is_held` marks the bets that the model covers.
+        """
         count = len(self.steps)
         rolls = (self.rolls_into >= 0) & (np.bincount(self.opens, is_held) > 0)[self.rolls_into]
         rolled_in = np.bincount(self.rolls_into[rolls], weights[rolls], count)
@@ -48,13 +53,13 @@ class Holdings:
 
 
 def _exit_steps(timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
-    """The moment of entry at which each bet is left, or -1; and whether it is left by the last one."""
+    """Return the step of the entry at which each bet is left, or -1; and whether it is left by the last entry."""
     calendar, dated = timeline.calendar, timeline.dated
     exit_steps, is_left = np.full(len(dated), -1), np.zeros(len(dated), bool)
     if dated.any():
         moments = calendar.trading_time(calendar.moments)
-        places, distinct = pd.factorize(timeline.held_until[dated])
-        exits = calendar.trading_time(distinct)[places]
+        positions, distinct = pd.factorize(timeline.held_until[dated])
+        exits = calendar.trading_time(distinct)[positions]
         nearest = np.searchsorted((moments[:-1] + moments[1:]) / 2, exits)
         slack = _SAME_REBALANCING * (exits - moments[timeline.steps[dated]])
         is_near = np.abs(moments[nearest] - exits) <= slack
@@ -66,6 +71,7 @@ def _exit_steps(timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _own_overlap(timeline: Timeline) -> int:
+    """Return the median number of one subject's holdings that are open at once."""
     if timeline.spans.max() == 1:
         return 1
     width = timeline.steps.max() + timeline.spans.max() + 1

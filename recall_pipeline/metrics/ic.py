@@ -26,7 +26,11 @@ class CrossSections(NamedTuple):
 
 
 def with_picks(panel: Panel, signal: np.ndarray, in_cross_section: np.ndarray) -> np.ndarray:
-    """Blanks are left out, unless a moment's answers can't be ranked without them. Then they are no position."""
+    """Return the signal, with blanks set to 0 at each entry whose answers can't be ranked without them.
+
+    A model that names only its picks gives equal answers, or fewer than five. Its blanks there mean "no position".
+    Other blanks stay NaN, and are left out of the IC.
+    """
     steps, answered = panel.timeline.steps, ~np.isnan(signal)
     blank = in_cross_section & ~answered
     if not blank.any():
@@ -37,9 +41,9 @@ def with_picks(panel: Panel, signal: np.ndarray, in_cross_section: np.ndarray) -
 
 
 def across_subjects(panel: Panel, signal: np.ndarray) -> CrossSections:
-    """Spearman's correlation at each moment, among the bets whose signal is not NaN.
+    """Return the ranks and terms of Spearman's correlation of signal and outcome at each time of entry.
 
-    A constant signal's is 0. A moment whose outcomes are all equal has none.
+    Only bets whose signal is not NaN count. A constant signal scores 0. An entry with equal outcomes has no terms.
     """
     steps, answered = panel.timeline.steps, ~np.isnan(signal)
     ranks, outcomes = np.zeros(len(signal)), panel.outcome_ranks
@@ -54,17 +58,21 @@ def across_subjects(panel: Panel, signal: np.ndarray) -> CrossSections:
 
 
 def past_groups(panel: Panel, bets: np.ndarray) -> np.ndarray:
-    """Whose earlier signals each of these bets is ranked against: its subject's, or 0 for the other subjects' too."""
+    """Return the group whose earlier signals each of these bets is ranked against.
+
+    That is its subject's number if the subject has enough bets, and otherwise 0, the pool of all other subjects.
+    """
     series = panel.series(bets)
     enough = min(_BETS_FOR_OWN_PAST, _SHARE_FOR_OWN_PAST * len(series))
     return np.where(np.bincount(series)[series] >= enough, series, 0)
 
 
 def over_time(signal: np.ndarray, outcomes: np.ndarray, groups: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Terms whose mean is the rank correlation of each signal, against its past, with its outcome, against its future.
+    """Return one term a bet, whose mean is the rank correlation of signal and outcome over time, within groups.
 
-    This is recursive demeaning. Centred on the whole sample, a signal that follows the price level would seem to
-    foresee the moves (the Stambaugh bias).
+    Each signal is ranked against its group's earlier signals, and each outcome is compared with its group's later
+    outcomes. This is recursive demeaning. Centred on the whole sample, a signal that follows the price level would seem
+    to foresee the moves (the Stambaugh bias).
     """
     if not len(signal):
         return np.zeros(0)
@@ -72,16 +80,16 @@ def over_time(signal: np.ndarray, outcomes: np.ndarray, groups: np.ndarray, step
 
 
 def terms_over_time(ranks: np.ndarray, outcome_ranks: np.ndarray, groups: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """The terms of `over_time`, from signals and outcomes that are already centred ranks."""
+    """Return the terms of `over_time`, from signals and outcomes that are already centred ranks."""
     order = np.lexsort((steps, groups))
     ranks, outcome_ranks, groups, steps = ranks[order], outcome_ranks[order], groups[order], steps[order]
     group_starts, group_ends = runs(groups)
     moment_starts, moment_ends = runs(groups, steps)
     later = group_ends - moment_ends
     ranks = unit_scale(np.where(later > 0, ranks, 0))
-    # Each outcome is compared with the mean of the later ones. Gathering those parts by outcome leaves terms that
-    # don't depend on each other.
-    owed = np.concatenate([[0], np.cumsum(ranks / np.maximum(later, 1))])
+    # The sum of rank * (outcome - mean of later outcomes) is rewritten as a sum of weight * outcome. An outcome's
+    # weight is its own rank, less its part in the earlier bets' means. These terms are uncorrelated under the null.
+    earlier_parts = np.concatenate([[0], np.cumsum(ranks / np.maximum(later, 1))])
     terms = np.empty(len(order))
-    terms[order] = (ranks - (owed[moment_starts] - owed[group_starts])) * unit_scale(outcome_ranks)
+    terms[order] = (ranks - (earlier_parts[moment_starts] - earlier_parts[group_starts])) * unit_scale(outcome_ranks)
     return terms

@@ -22,7 +22,10 @@ _RECURRING = 0.7
 
 @dataclass(frozen=True)
 class Panel:
-    """One value a row. A missing return is NaN."""
+    """A study's rows: their timeline, directions (1, 0 or -1) and returns. A missing return is NaN.
+
+    `yes_no` says that the rows are yes/no questions. Rows with the same subject, entry, exit and outcome are one "bet".
+    """
 
     timeline: Timeline
     directions: np.ndarray
@@ -31,6 +34,7 @@ class Panel:
 
     @classmethod
     def of(cls, rows: pd.DataFrame, seed: int = 0) -> "Panel":
+        """Return the panel of a table of rows, as the readers give it. `seed` orders the undated rows."""
         directions = rows["target_direction"].to_numpy(np.int8)
         timeline = Timeline(
             dates=rows["date"].to_numpy("M8[D]"),
@@ -51,16 +55,20 @@ class Panel:
 
     @property
     def subjects(self) -> np.ndarray:
-        """Numbered from 1, with 0 for none."""
+        """Return each row's subject as a number from 1, with 0 for none."""
         return self.timeline.subjects
 
     @cached_property
     def has_returns(self) -> bool:
+        """Return whether any row has a return."""
         return not np.isnan(self.returns).all()
 
     @cached_property
     def outcomes(self) -> np.ndarray:
-        """The returns, where a missing one is a middling move in its direction. With many missing, the directions."""
+        """Return what signals are correlated with: the returns, or the directions if over a fifth of returns lack.
+
+        A missing return is replaced by the median size of a move, in the row's direction.
+        """
         missing = np.isnan(self.returns)
         if missing.mean() > _MOST_RETURNS_MISSING:
             return self.directions.astype(float)
@@ -69,19 +77,22 @@ class Panel:
 
     @cached_property
     def outcome_ranks(self) -> np.ndarray:
-        """Centred, within each moment."""
+        """Return each outcome's centred rank among the rows with the same time of entry."""
         return centred_ranks(self.outcomes, self.timeline.steps)
 
     @cached_property
     def _subject_moments(self) -> pd.Index:
-        """A number for each row's subject at its moment. The same subject a moment earlier has one less."""
+        """Return a number for each row's subject and time of entry. That subject one entry earlier has one less."""
         unnamed = self.subjects.max() + 1 + np.arange(len(self))
         steps = self.timeline.steps
         return pd.Index(np.where(self.subjects, self.subjects, unnamed) * (steps.max() + 2) + steps)
 
     @cached_property
     def bet_of_row(self) -> np.ndarray | None:
-        """Rows with one subject, entry, exit and outcome are one bet. None where each row is a bet of its own."""
+        """Return the number of each row's bet, or None if every row is a bet of its own.
+
+        Rows with the same subject, entry, exit and outcome are one bet.
+        """
         if self._subject_moments.is_unique:
             return None
         bets = group_numbers(self._subject_moments.to_numpy(), self.timeline.exits.view(int), self.outcomes)
@@ -95,12 +106,15 @@ class Panel:
 
     @property
     def bets(self) -> "Panel":
-        """The same with one row a bet."""
+        """Return the panel with one row for each bet: for each distinct subject, entry, exit and outcome."""
         return self if self.bet_of_row is None else self._merged
 
     @cached_property
     def wide_moments(self) -> np.ndarray:
-        """Whether each moment has enough subjects for them to be ranked against each other."""
+        """Return a mask of the times of entry that are cross-sections: five or more subjects that can be ranked.
+
+        None is, if the subjects of an entry nearly always share one outcome.
+        """
         steps = self.timeline.steps
         wide = np.bincount(steps, ~self._subject_moments.duplicated()) >= SUBJECTS_FOR_A_CROSS_SECTION
         if not self._subject_moments.is_unique:
@@ -114,7 +128,7 @@ class Panel:
 
     @cached_property
     def is_dense(self) -> bool:
-        """Whether most rows are in cross-sections of the same subjects, moment after moment."""
+        """Return whether this is a dense panel: most rows are in cross-sections, and their subjects keep recurring."""
         steps = self.timeline.steps
         if self.wide_moments[steps].mean() < 0.5:
             return False
@@ -123,10 +137,11 @@ class Panel:
         return not later.any() or bool(recurring.mean() >= _RECURRING)
 
     def series(self, rows: np.ndarray) -> np.ndarray:
-        """These rows' subjects, with those that have too few rows for a series of their own as one."""
+        """Return the subject's number for each of these rows, or 0 if the subject has under 8 rows among them."""
         subjects = self.subjects[rows]
         return np.where(np.bincount(subjects)[subjects] >= _ROWS_FOR_OWN_SERIES, subjects, 0)
 
     @cached_property
     def holdings(self) -> Holdings:
+        """Return which positions take over from which, for working out turnover."""
         return Holdings.of(self.timeline, self.wide_moments)

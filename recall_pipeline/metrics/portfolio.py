@@ -49,14 +49,17 @@ class Performance:
 
 
 def long_short(panel: Panel, ranks: np.ndarray) -> np.ndarray:
-    """Weights that follow each moment's centred ranks, with a gross of 1."""
+    """Return weights in proportion to the centred ranks, whose absolute values sum to 1 at each time of entry."""
     steps = panel.timeline.steps
     gross = np.bincount(steps, np.abs(ranks))
     return ranks / np.where(gross, gross, 1)[steps]
 
 
 def capital_shares(timeline: Timeline, held: np.ndarray) -> np.ndarray:
-    """Each moment's share of the capital: one part for each tranche that is usually open, and less when more are."""
+    """Return the share of the capital that goes to the `held` bets of each time of entry, which are a tranche.
+
+    It is one over the number of tranches that are usually open at once, or over the number open then, if higher.
+    """
     steps, count = timeline.steps[held], timeline.steps.max() + 1
     sizes = np.bincount(steps, minlength=count)
     if not len(steps):
@@ -86,12 +89,15 @@ class Track:
 
     @cached_property
     def _profits(self) -> np.ndarray:
-        """Each tranche's, as a share of the whole capital."""
+        """Return each tranche's profit, as a share of the whole capital."""
         return (self.returns * self.shares)[self._tranches]
 
     @cached_property
     def _periods(self) -> tuple[float, float] | None:
-        """How many periods there are, counting each tranche and each like stretch with no position; and in a year."""
+        """Return the number of periods in the track, and in a year. None with too few dates.
+
+        Each tranche is a period, and so is each equally long stretch with no position.
+        """
         calendar, tranches = self.moments.calendar, self._tranches
         entries = np.floor(calendar.trading_time(self.moments.entries[tranches]))
         days, firsts = np.unique(entries, return_index=True)
@@ -108,7 +114,10 @@ class Track:
 
     @cached_property
     def _overlap(self) -> float:
-        """How many tranches move as one. Those in one subject are taken to; others do as far as their profits show."""
+        """Return how many consecutive tranches have the same risk, for annualising the Sharpe ratio.
+
+        Overlapping tranches in one subject are taken to. Others do as far as their profits are correlated.
+        """
         open_at_once = 1 / float(np.median(self.shares[self._tranches]))
         if open_at_once <= self.own_overlap or not self._profits.var():
             return open_at_once
@@ -117,15 +126,18 @@ class Track:
 
     @cached_property
     def sharpe(self) -> ScoreSeries:
-        """The yearly Sharpe ratio. Each tranche's term is the ratio plus its influence on it (the delta method), which
-        allows for skew and fat tails."""
+        """Return terms whose mean is the annualised Sharpe ratio, with no risk-free rate taken off.
+
+        Each tranche's term is the ratio plus the tranche's influence on it. This is the delta method, so the interval
+        allows for skew and fat tails.
+        """
         terms = np.full(len(self.returns), np.nan)
         if self._periods is None:
             return ScoreSeries(self.moments, terms)
         (periods, a_year), profits = self._periods, self._profits
         mean = profits.sum() / periods
         deviation = math.sqrt(max(profits @ profits - periods * mean**2, 0) / (periods - 1))
-        # A tranche stands for its share of the idle periods too.
+        # Periods with no position have no term, so each tranche's term represents `stands_for` periods.
         yearly, stands_for = a_year / self._overlap, periods / len(profits)
         terms[self._tranches] = 0
         if deviation > 1e-9:
@@ -136,7 +148,7 @@ class Track:
 
     @property
     def annual_return(self) -> ScoreSeries:
-        """The mean profit of a period, times the periods in a year."""
+        """Return terms whose mean is the yearly return: the mean profit of a period, times the periods in a year."""
         if self._periods is None:
             return ScoreSeries(self.moments, np.full(len(self.returns), np.nan))
         periods, a_year = self._periods
@@ -144,10 +156,11 @@ class Track:
 
     @property
     def equity(self) -> np.ndarray:
-        """The growth of 1, with each tranche's profit booked at its entry."""
+        """Return the compounded value of 1 after each time of entry. A tranche's profit is booked at its entry."""
         return np.cumprod(np.maximum(1 + np.nan_to_num(self.returns * self.shares), 0))
 
     def performance(self) -> Performance | None:
+        """Return the yearly return, Sharpe ratio, largest drawdown and mean turnover. None with under three dates."""
         if self._periods is None:
             return None
         (periods, a_year), curve = self._periods, self.equity

@@ -13,6 +13,8 @@ FOLDS = 5
 
 @dataclass(frozen=True)
 class MCSCalibrator:
+    """A fitted classifier of memorised text. `is_weak` says that its AUC on held-out rows is under the minimum."""
+
     model: str
     classifier: Any
     feature_order: list[str]
@@ -20,6 +22,10 @@ class MCSCalibrator:
     is_weak: bool
 
     def predict_proba(self, features: MiaFeatures, baseline: ControlBaseline) -> float:
+        """Return p_memorized for one text: the logistic regression's probability, from its features' z-scores.
+
+        Raise ValueError if a core feature is missing from the features or the baseline.
+        """
         scores = z_scores(as_row(features), baseline)
         needed = [name for name in self.feature_order if name in CORE_FEATURES]
         missing = [name for name in needed if np.isnan(scores[FEATURES.index(name)])]
@@ -28,7 +34,7 @@ class MCSCalibrator:
         return float(self.probabilities(scores[None])[0])
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """p_memorized for rows of z-scores: NaN without the core features, z = 0 for a missing ref_delta."""
+        """Return p_memorized for each row of z-scores, or NaN without core features. A missing ref_delta is z = 0."""
         result = np.full(len(scores), np.nan)
         valid = ~np.isnan(scores[:, 0])
         if valid.any():
@@ -50,10 +56,12 @@ class Coefficients:
 
     @classmethod
     def of(cls, fitted: MCSCalibrator) -> "Coefficients":
+        """Return the fitted calibrator's weights and intercept as plain numbers, which can be stored as JSON."""
         weights, intercept = fitted.classifier.coef_[0].tolist(), float(fitted.classifier.intercept_[0])
         return cls(fitted.model, fitted.feature_order, weights, intercept, fitted.holdout_auc, fitted.is_weak)
 
     def restore(self) -> MCSCalibrator:
+        """Return the calibrator that these numbers were taken from."""
         classifier = new_classifier(0)
         classifier.classes_ = np.array([0, 1])
         classifier.coef_, classifier.intercept_ = np.array([self.coefficients]), np.array([self.intercept])
@@ -62,11 +70,14 @@ class Coefficients:
 
 @dataclass(frozen=True)
 class NoCalibrator:
+    """What is stored for a model that has no calibrator. `no_calibrator` is the reason."""
+
     model: str
     no_calibrator: str
 
 
 def new_classifier(seed: int) -> Any:
+    """Return an unfitted logistic regression with balanced class weights."""
     # scikit-learn takes a second to import, and a study of imported answers never needs it.
     from sklearn.linear_model import LogisticRegression
 
@@ -74,21 +85,28 @@ def new_classifier(seed: int) -> Any:
 
 
 def feature_order(baseline: ControlBaseline) -> list[str]:
+    """Return the names of the features to fit on: the four core ones, and ref_delta if the baseline has it."""
     return list(CORE_FEATURES if baseline.feature_means.get("ref_delta") is None else FEATURES)
 
 
 def ordered(scores: np.ndarray, order: list[str]) -> np.ndarray:
+    """Return the columns of a feature matrix that `order` names, in that order."""
     return scores[:, [FEATURES.index(name) for name in order]]
 
 
 def is_usable(features: np.ndarray, baseline: ControlBaseline) -> np.ndarray:
+    """Return a mask of the matrix's rows that have every feature which a calibrator on this baseline needs."""
     return ~np.isnan(ordered(z_scores(features, baseline), feature_order(baseline))).any(1)
 
 
 def fit_calibrator(
     memorized: np.ndarray, controls: np.ndarray, baseline: ControlBaseline, min_auc: float, seed: int
 ) -> MCSCalibrator:
-    """Fit on two feature matrices, skipping rows that lack a feature."""
+    """Return a logistic regression that tells `memorized` from `controls` by their features' z-scores.
+
+    It is fitted on a stratified three quarters of the rows, and its AUC comes from the rest. Rows that lack a feature
+    are skipped. Raise ValueError if too few are left.
+    """
     from sklearn.metrics import roc_auc_score
     from sklearn.model_selection import train_test_split
 
@@ -110,7 +128,10 @@ def fit_calibrator(
 
 
 def out_of_fold(inputs: Any, labels: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
-    """Each row's probability by stratified group k-fold cross-validation. NaN where no classifier can be fitted."""
+    """Return each row's probability from a logistic regression that was fitted without the row's group.
+
+    This is stratified group 5-fold cross-validation. A row gets NaN if the other folds lack one of the two labels.
+    """
     _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
     # Dealt out label by label, so that every fold has its share of both.
     shuffled = np.random.default_rng(seed).permutation(len(first))
@@ -126,4 +147,5 @@ def out_of_fold(inputs: Any, labels: np.ndarray, groups: np.ndarray, seed: int) 
 
 
 def discounted(confidence: Any, p_memorized: Any) -> Any:
+    """Return the confidence less its memorised share: confidence * (1 - p_memorized)."""
     return confidence * (1 - p_memorized)

@@ -22,6 +22,8 @@ MIN_K_PP_FLOOR = -30.0
 
 @dataclass(frozen=True)
 class MiaFeatures:
+    """One text's membership-inference features. `ref_delta` is None without a reference model."""
+
     loss: float
     min_k: float
     min_k_pp: float
@@ -49,7 +51,10 @@ def _clipped(logprobs: Sequence[Any]) -> np.ndarray:
 
 
 def mean_of_lowest_fifth(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Min-K% with K = 20 (Shi et al., 2023), for texts of these sizes laid end to end."""
+    """Return the mean of each text's lowest fifth of values: Min-K% with K = 20 (Shi et al., 2023).
+
+    `values` holds all the texts' tokens end to end, and `sizes` counts each text's. At least one token is taken.
+    """
     padded = np.full((len(sizes), sizes.max()), math.inf)
     padded[np.arange(sizes.max()) < sizes[:, None]] = values
     counts = np.maximum(sizes // 5, 1)
@@ -57,13 +62,16 @@ def mean_of_lowest_fifth(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def top_k_moments(texts: Sequence[Any]) -> np.ndarray:
-    """The mean and deviation of log p at each position, with the weights renormalised over the top k."""
+    """Return the mean and deviation of log p at each token, under the model's top k probabilities, renormalised.
+
+    Each text has a list of its top log-probabilities for each token. The result has a line a token, text after text.
+    """
     if all(isinstance(text, np.ndarray) for text in texts):
         sizes = np.repeat([text.shape[1] for text in texts], _sizes(texts))
         given = np.concatenate(texts, axis=None, dtype=float)
     else:
-        places = [place for text in texts for place in text]
-        sizes, given = _sizes(places), np.fromiter(chain.from_iterable(places), float)
+        positions = [position for text in texts for position in text]
+        sizes, given = _sizes(positions), np.fromiter(chain.from_iterable(positions), float)
     if not sizes.all():
         raise ValueError("a token has no top_logprobs")
     starts = sizes.cumsum() - sizes
@@ -78,11 +86,17 @@ def top_k_moments(texts: Sequence[Any]) -> np.ndarray:
 
 @lru_cache(maxsize=1024)
 def compressed_length(text: str) -> int:
+    """Return the text's length in bytes after zlib's strongest compression."""
     return len(zlib.compress(text.encode(errors="replace"), 9))
 
 
 def core_features(texts: Sequence[str], tokens: Sequence[Tokens], min_k_pp_floor: float = MIN_K_PP_FLOOR) -> np.ndarray:
-    """For each text: loss, Min-K%, Min-K%++ (Zhang et al., 2024) and the zlib ratio (Carlini et al., 2021)."""
+    """Return a line for each text: its loss, Min-K%, Min-K%++ and zlib ratio.
+
+    The loss is the mean negative log-probability of a token. Min-K% is the mean of the lowest fifth of the
+    log-probabilities, and Min-K%++ (Zhang et al., 2024) is the same for their z-scores among each token's alternatives.
+    The zlib ratio (Carlini et al., 2021) is the total loss over the text's compressed length.
+    """
     by_text = [each.logprobs for each in tokens]
     logprobs, sizes = _clipped(by_text), _sizes(by_text)
     if all(each.moments is not None for each in tokens):
@@ -98,7 +112,10 @@ def core_features(texts: Sequence[str], tokens: Sequence[Tokens], min_k_pp_floor
 
 
 def compute_mia_features(text: str, logprobs: Sequence[Any], ref_logprobs: Sequence[Any] | None = None) -> MiaFeatures:
-    """Features from items with `.token`, `.logprob` and `.top_logprobs`. Every item given is scored."""
+    """Return one text's five features, from items with `.token`, `.logprob` and `.top_logprobs`.
+
+    Every item given is scored. `ref_delta` is the loss less a reference model's, and needs `ref_logprobs`.
+    """
     loss, min_k, min_k_pp, zlib_ratio = core_features([text], [Tokens.of_items(logprobs)])[0].tolist()
     if ref_logprobs is None:
         return MiaFeatures(loss, min_k, min_k_pp, zlib_ratio)
@@ -107,5 +124,5 @@ def compute_mia_features(text: str, logprobs: Sequence[Any], ref_logprobs: Seque
 
 
 def as_row(features: MiaFeatures) -> np.ndarray:
-    """One line of a feature matrix: the columns of FEATURES, with NaN for what is missing."""
+    """Return the features as one line of a matrix: in the order of FEATURES, with NaN for a missing one."""
     return np.array([getattr(features, name) for name in FEATURES], dtype=float)

@@ -19,9 +19,9 @@ _PERIODS, _ROWS_PER_PERIOD = 8, 25
 
 @dataclass(frozen=True)
 class Evaluated:
-    """The study's rows as one model answered them.
+    """The study's rows as one model answered them: their features' z-`scores`, p_memorized as `p`, and its `signal`.
 
-    The rows between `seen_until` and `cutoff` are a margin of safety, and count on neither side.
+    The rows between `seen_until` and `cutoff` are a margin of safety, and count as neither exposed nor clean.
     """
 
     panel: Panel
@@ -34,12 +34,16 @@ class Evaluated:
 
     @property
     def sides(self) -> tuple[np.ndarray, np.ndarray]:
-        """The exposed rows and the clean ones."""
+        """Return a mask of the exposed rows and one of the clean rows."""
         return self.panel.timeline.exposed(self.seen_until or self.cutoff), self.panel.timeline.clean(self.cutoff)
 
 
 class Agreement(NamedTuple):
-    """Of the signal with the direction: how it rises with a row's score, on the higher half, and on all rows."""
+    """How well the signal's rank agrees with the true direction, as a correlation.
+
+    `rise` is its slope on the rank of p_memorized. `familiar` is its mean on the half of the rows that look most
+    memorised, and `overall` its mean on all.
+    """
 
     rise: Estimate
     familiar: Estimate
@@ -47,7 +51,10 @@ class Agreement(NamedTuple):
 
 
 def link(panel: Panel, scores: np.ndarray, signal: np.ndarray, chosen: np.ndarray) -> Agreement:
-    """On the chosen rows. `rise` is the regression slope of agreement on the rank of the score."""
+    """Return how the signal's agreement with the outcome depends on `scores`, on the `chosen` rows.
+
+    The slope comes from regressing each row's agreement on the rank of its score among rows of nearby dates.
+    """
     rows = np.flatnonzero(chosen & ~np.isnan(scores + signal))
     if len(rows) < MIN_ROWS:
         return Agreement(UNKNOWN, UNKNOWN, UNKNOWN)
@@ -66,7 +73,12 @@ def link(panel: Panel, scores: np.ndarray, signal: np.ndarray, chosen: np.ndarra
 
 
 def link_test(rows: Evaluated) -> tuple[Estimate, Estimate, Link, str | None]:
-    """The link on exposed rows and on clean ones, how firm it is, and why it is no proof of memory, unless it is."""
+    """Return the test that the model is right more often on rows that look memorised.
+
+    The four results are the slope on exposed rows, the slope on clean rows, how firm the link is, and why it is no
+    proof of memory, or None if it is. Proof needs a significant slope on exposed rows that is above the clean rows',
+    and that the forecaster doesn't share.
+    """
     panel = rows.panel
     exposed, clean = rows.sides
     before, after = (link(panel, rows.p, rows.signal, side) for side in (exposed, clean))

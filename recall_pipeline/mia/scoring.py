@@ -15,11 +15,12 @@ from recall_pipeline.stats.timeline import Timeline
 
 
 def matrix(table: pd.DataFrame) -> np.ndarray:
+    """Return the table's five feature columns as an array, in the order of FEATURES."""
     return table[list(FEATURES)].to_numpy(float)
 
 
 def side_of(corpus: pd.DataFrame, features: pd.DataFrame, row_ids: pd.Series) -> pd.DataFrame:
-    """A corpus's lines with their features. Where it is the study's own rows, only those with these ids."""
+    """Return a corpus's lines joined to their features. Of the study's own rows, only those in `row_ids` stay."""
     if features.empty:  # As for imported answers, whose million ids need no lookup.
         corpus = corpus.head(0)
     kept = (corpus["arm"] != "forecast").to_numpy() | (positions_of(corpus["row_id"], row_ids) >= 0)
@@ -28,6 +29,8 @@ def side_of(corpus: pd.DataFrame, features: pd.DataFrame, row_ids: pd.Series) ->
 
 @dataclass(frozen=True)
 class Corpora:
+    """The lines that a calibrator is fitted on, with their features: those taken as memorised, and the controls."""
+
     memorized: pd.DataFrame
     controls: pd.DataFrame
 
@@ -41,7 +44,11 @@ class Corpora:
         features: pd.DataFrame,
         *corpora: pd.DataFrame,
     ) -> "Corpora":
-        """The rows between the two dates are a margin of safety, and belong in neither corpus."""
+        """Return the memorised and the control corpus, given in that order, with their features.
+
+        Of the study's own rows, the first keeps those resolved by `seen_until` and the second those asked after
+        `cutoff`. The rows between are a margin of safety, and belong in neither.
+        """
         sides = timeline.exposed(seen_until), timeline.clean(cutoff)
         return cls(*(side_of(each, features, row_ids[side]) for each, side in zip(corpora, sides, strict=True)))
 
@@ -49,7 +56,10 @@ class Corpora:
 def cross_fitted(
     corpora: Corpora, baseline: ControlBaseline, calibrator: MCSCalibrator, timeline: Timeline, row_ids: pd.Series
 ) -> tuple[Calibration, pd.Series]:
-    """What the calibrator was fitted on, and the out-of-fold p_memorized of each of those prompts."""
+    """Return the calibrator's training rows, and their cross-validated p_memorized by row id or by prompt.
+
+    The rows of one date stay in one fold, where there are enough dates.
+    """
     lines = pd.concat([corpora.memorized.assign(memorized=True), corpora.controls.assign(memorized=False)])
     lines = lines[is_usable(matrix(lines), baseline)]
     labels, scores = lines["memorized"].to_numpy(bool), z_scores(matrix(lines), baseline)
@@ -69,6 +79,6 @@ def cross_fitted(
 
 
 def p_memorized(calibrator: MCSCalibrator, scores: np.ndarray, rows: pd.DataFrame, held_out: pd.Series) -> np.ndarray:
-    """A row that helped to fit the calibrator takes its out-of-fold value."""
-    place = held_out.index.get_indexer(rows[held_out.index.name])
-    return np.where(place >= 0, held_out.to_numpy()[place], calibrator.probabilities(scores))
+    """Return each row's p_memorized. One that helped to fit the calibrator gets its cross-validated value."""
+    position = held_out.index.get_indexer(rows[held_out.index.name])
+    return np.where(position >= 0, held_out.to_numpy()[position], calibrator.probabilities(scores))

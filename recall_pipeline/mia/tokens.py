@@ -12,7 +12,7 @@ from recall_pipeline.tables.date_words import date_spans
 
 
 def scored_tokens(tokens: Tokens, part: str = "") -> Tokens:
-    """The tokens that lie in `part` of the text (all of it by default) and in no date."""
+    """Return the tokens that lie in `part` of the text, or in all of it by default, and in no date."""
     dates = date_spans(tokens.text)
     if not dates and not part:
         return tokens
@@ -44,23 +44,23 @@ def feature_matrix(
     evidence: LogprobKind,
     min_k_pp_floor: float = MIN_K_PP_FLOOR,
 ) -> np.ndarray:
-    """The core features of each prediction. One that has none gets NaN, and a `problem`.
+    """Return the four core features of each prediction. One that can't be scored gets NaN, and its `problem` is set.
 
     `parts` holds the part of each prompt to score, or '' for all of it.
     """
     given = list(predictions)
     features = np.full((len(given), len(CORE_FEATURES)), np.nan)
 
-    def fill(places: list[int]) -> None:
+    def fill(positions: list[int]) -> None:
         try:
-            texts, tokens = zip(*(_scored(given[n], parts[n], evidence) for n in places), strict=True)
-            features[places] = core_features(texts, tokens, min_k_pp_floor)
+            texts, tokens = zip(*(_scored(given[n], parts[n], evidence) for n in positions), strict=True)
+            features[positions] = core_features(texts, tokens, min_k_pp_floor)
         except (ValueError, TypeError) as error:
-            if len(places) == 1:
-                given[places[0]].problem = given[places[0]].problem or f"no features: {error}"
+            if len(positions) == 1:
+                given[positions[0]].problem = given[positions[0]].problem or f"no features: {error}"
             else:  # Bisect, to find the faulty ones.
-                fill(places[::2])
-                fill(places[1::2])
+                fill(positions[::2])
+                fill(positions[1::2])
 
     scored = [n for n, prediction in enumerate(given) if prediction.tokens]
     if scored:

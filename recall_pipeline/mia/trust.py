@@ -33,7 +33,7 @@ class Calibration:
 
 
 def auc_estimate(timeline: Timeline, p: np.ndarray, positive: np.ndarray) -> Estimate:
-    """The area under the ROC curve, with DeLong's variance, clustered as the timeline's rows are."""
+    """Return the area under the ROC curve of `p` for the `positive` rows, with DeLong's variance, clustered by time."""
     rows = np.flatnonzero(~np.isnan(p))
     labels = positive[rows].astype(int)
     # How many rows of the other side each one outranks, less half of them.
@@ -57,7 +57,10 @@ def _folded_auc(inputs: np.ndarray, labels: np.ndarray, groups: np.ndarray, seed
 
 
 def placebos(rows: Evaluated, order: list[str]) -> list[Placebo]:
-    """Placebo tests: the AUC at false cutoffs among the clean rows, where there is nothing to remember."""
+    """Return the calibrator's AUC at false cutoffs among the clean rows, where there is nothing to remember.
+
+    These placebo tests refit it at each quartile of the dates. They show what drift in the text alone would score.
+    """
     timeline, inputs = rows.panel.timeline, ordered(rows.scores, order)
     kept = _sample(timeline.clean(rows.cutoff) & timeline.dated & ~np.isnan(inputs).any(1), timeline.seed)
     steps, found = timeline.day_numbers[kept], []
@@ -73,7 +76,7 @@ def placebos(rows: Evaluated, order: list[str]) -> list[Placebo]:
 
 
 def text_auc(fitted: Calibration) -> float | None:
-    """How well the words alone tell the two corpora apart: a measure of drift."""
+    """Return the cross-validated AUC of a bag of words at telling the two corpora apart, which measures drift."""
     kept = _sample(np.ones_like(fitted.memorized), fitted.timeline.seed)
     words = bag_of_words([fitted.texts[row] for row in kept], whole_numbers=True)
     return _folded_auc(words, fitted.memorized[kept], fitted.timeline.day_numbers[kept], fitted.timeline.seed)
@@ -90,11 +93,16 @@ def _roc(fitted: Calibration) -> list[float]:
 
 
 def in_range(inputs: np.ndarray, score_range: list[list[float]]) -> np.ndarray:
+    """Return a mask of the rows of z-scores that lie wholly between `score_range`'s lowest and highest values."""
     return np.count_nonzero((inputs < score_range[0]) | (inputs > score_range[1]), axis=1) == 0
 
 
 def check_trust(calibrator: MCSCalibrator, fitted: Calibration, rows: Evaluated) -> Trust:
-    """Whether the calibrator is trusted, why, and the figures behind that. docs/calibrator.md has the rules."""
+    """Return whether the calibrator may be used to discount confidence, why, and the figures behind that.
+
+    It needs an AUC above chance, rows like those that it was fitted on, and a link between its scores and being right.
+    A model that is right on nearly all exposed rows alone needs no link. docs/calibrator.md has the rules.
+    """
     timeline, order = rows.panel.timeline, calibrator.feature_order
     auc = auc_estimate(fitted.timeline, fitted.p, fitted.memorized).interval(0, 1)
     false_cutoffs = placebos(rows, order)
@@ -136,7 +144,7 @@ def check_trust(calibrator: MCSCalibrator, fitted: Calibration, rows: Evaluated)
 
 
 def _remembers_all(rows: Evaluated, auc: Interval, false_cutoffs: list[Placebo]) -> bool:
-    """A model that remembers everything is right at every score, so it can show no link."""
+    """Return whether it is right on nearly all exposed rows alone. It is then right at every score, with no link."""
     panel, answers = rows.panel, np.sign(rows.signal)
     exposed, clean = rows.sides
     return bool(

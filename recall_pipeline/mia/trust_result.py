@@ -1,4 +1,4 @@
-"""What an audit found, as it is stored. Reading it needs no machine-learning library."""
+"""Whether a calibrator is trusted, as it is stored. Reading it needs no machine-learning library."""
 
 import datetime as dt
 from dataclasses import dataclass
@@ -13,13 +13,18 @@ LINKS_THAT_ARE_SIGNS = ("shown", "likely")
 
 @dataclass(frozen=True)
 class Placebo:
+    """The calibrator's AUC at a false cutoff among the clean rows."""
+
     cutoff: dt.date
     auc: float
 
 
 @dataclass(frozen=True)
 class Trust:
-    """`roc` is the true-positive rate at evenly spaced false-positive rates. `score_range` is in z-scores."""
+    """Whether a calibrator may discount, and why. It is stored under the key `audit`.
+
+    `roc` is the true-positive rate at evenly spaced false-positive rates. `score_range` is in z-scores.
+    """
 
     trusted: bool
     reason: str

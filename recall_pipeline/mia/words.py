@@ -12,7 +12,10 @@ _LATER_DIGITS = re.compile(r"(?<=\d)[\d.,]+")
 
 
 def bag_of_words(texts: Iterable[str], whole_numbers: bool) -> Any:
-    """Dates are left out. Without `whole_numbers`, a number is only its sign and first digit."""
+    """Return a sparse matrix of each text's hashed and normalised word counts, with dates left out.
+
+    Without `whole_numbers`, a number is cut to its sign and first digit.
+    """
     from sklearn.feature_extraction.text import HashingVectorizer
 
     kept: Iterable[str] = (without_dates(text, " ") for text in texts)

@@ -31,14 +31,15 @@ _CHALLENGER_ROUNDS = 3
 class Field(Protocol):
     """The models. Each method asks them what their places allow, and leaves out of its result any that fails."""
 
-    def signals(self, places: Mapping[str, RacePlace]) -> Mapping[str, ModelSignal]: ...
+    def signals(self, places: Mapping[str, RacePlace]) -> Mapping[str, ModelSignal]:
+        """Return each model's signal on the rows that its place in the race allows."""
 
     def entries(self, places: Mapping[str, RacePlace]) -> Mapping[str, RankingEntry]:
-        """The same, with the tests that can move a cutoff."""
+        """Return each model's entry for the ranking, with the tests of memory that can move its cutoff."""
 
 
 def field_sizes(entrants: int, finalists: int) -> list[int]:
-    """How many models each round before the final has."""
+    """Return how many models start each round before the final. Each round keeps half of them, rounded up."""
     sizes = []
     while entrants > finalists:
         sizes.append(entrants)
@@ -47,13 +48,16 @@ def field_sizes(entrants: int, finalists: int) -> list[int]:
 
 
 def dates_by_round(clean_dates: int, rounds: int) -> list[int]:
-    """Each round has twice the dates of the one before, and the final has all."""
+    """Return how many dates each round before the final uses. They double, up to half of all, and are at least 20."""
     return [max(math.ceil(clean_dates / 2 ** (rounds - number)), FEWEST_DATES) for number in range(rounds)]
 
 
 class SuccessiveHalving:
-    """`date_keys` has a number from 0 to 1 for each row, which is the same for the rows of one date. Dates are asked
-    in that order, and only up to `share`. `cutoffs` are the models' own, after any move by their recall."""
+    """One race. `cutoffs` are the models' own, after any move by their recall.
+
+    `date_keys` has a number from 0 to 1 for each row, which is the same for the rows of one date. Dates are asked in
+    that order, and only up to `share`.
+    """
 
     def __init__(
         self,
@@ -76,7 +80,7 @@ class SuccessiveHalving:
         self._eliminated: dict[str, RacePlace] = {}
 
     def _after(self, key: str, dates: int, number: int) -> RacePlace:
-        """The place of a model that is stopped after its first dates."""
+        """Return the place of a model that is stopped in round `number`, after its first `dates` dates."""
         share = float(self._keys[key][dates - 1])
         return replace(self._in_final[key], role="eliminated", share=share, dates=dates, round=number)
 
@@ -85,7 +89,7 @@ class SuccessiveHalving:
         self._eliminated[model.id] = replace(place, ahead=ahead.id, behind=test.gap.value if test else None)
 
     def _halve(self, models: list[str], finalists: int) -> list[str]:
-        """The models that reach the final. One with too few clean dates to save anything by stopping always does."""
+        """Return the models that reach the final. One with too few clean dates to save any calls always does."""
         sizes, unopposed = field_sizes(len(models), finalists), []
         for number, dates in enumerate(dates_by_round(self._most_dates, len(sizes)), 1):
             unopposed += [key for key in models if len(self._keys[key]) <= dates]
@@ -109,7 +113,7 @@ class SuccessiveHalving:
         return [place.model for place in rank(ranked, self._measure.name).places[:LEADERS]] if ranked else []
 
     def _stands(self, key: str, entries: Mapping[str, RankingEntry]) -> bool:
-        """Whether a finalist can be ranked, and on the rows that it won its place on."""
+        """Return whether a finalist can be ranked, and its cutoff has not moved since it reached the final."""
         entry = entries.get(key)
         return entry is not None and not why_unranked(entry) and entry.cutoff.cutoff <= self._in_final[key].cutoff
 
@@ -133,7 +137,7 @@ class SuccessiveHalving:
                 due = {returning: self._in_final[returning]}
 
     def _survives(self, key: str, leader: RankingEntry) -> bool:
-        """Whether a challenger keeps within a standard error of the last of the leaders, round after round."""
+        """Return whether a challenger keeps within a standard error of the last of the leaders in every round."""
         for number, dates in enumerate(dates_by_round(len(self._keys[key]), _CHALLENGER_ROUNDS), 1):
             if dates >= len(self._keys[key]):
                 break
@@ -149,7 +153,10 @@ class SuccessiveHalving:
         return True
 
     def run(self, finalists: int, challengers: Collection[str] = ()) -> dict[str, RacePlace]:
-        """Each model's place. The `challengers` meet only the leaders, so they cost the others no call."""
+        """Return each model's place after the race: leader, finalist or eliminated.
+
+        The `challengers` join after the others have raced, and meet only the leaders, so they cost the others no call.
+        """
         places: dict[str, RacePlace] = {}
         entries: dict[str, RankingEntry] = {}
         listed = sorted(key for key in self._in_final if key not in challengers)

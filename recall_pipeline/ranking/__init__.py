@@ -1,1 +1,1 @@
-"""Intervals, the leaderboard, and the evidence of memory."""
+"""The leaderboard: each model's score on its clean rows, and the comparisons between models."""

@@ -23,6 +23,7 @@ class Scores:
 
     @property
     def sharpe(self) -> Interval | None:
+        """Return the portfolio's Sharpe ratio with its interval, or None if there is no portfolio."""
         return self.portfolio.sharpe if self.portfolio else None
 
 
@@ -89,10 +90,10 @@ class Leaderboard:
 
     @property
     def has_one_window(self) -> bool:
-        """Whether all its models are judged on the same rows."""
+        """Return whether all its models are judged on the same rows."""
         return all(place.rows == self.rows for place in self.places)
 
     @property
     def with_an_edge(self) -> list[RankedModel]:
-        """Those that can be recommended, best first."""
+        """Return the models whose edge is shown and is not fading, best first."""
         return [place for place in self.places if place.beats_baseline and not place.is_fading]

@@ -23,23 +23,30 @@ class PairedTest:
     dates: int
 
     def reversed(self) -> "PairedTest":
+        """Return the same test with the two models swapped, which negates the gap."""
         return replace(self, gap=replace(self.gap, value=-self.gap.value))
 
 
 def smallest_detectable(noise: Estimate, tail: float) -> float:
-    """The true value that a one-sided test at this level would show four times in five."""
+    """Return the minimum detectable effect: the true value that a one-sided t-test shows with a power of 80%.
+
+    `noise` gives the estimate's variance and degrees of freedom, and `tail` is the test's level.
+    """
     if not noise.freedom:
         return math.inf
     return (noise.quantile(tail) + noise.quantile(1 - POWER)) * math.sqrt(noise.variance)
 
 
 def detectable_ic(rows: int, models: int) -> float:
-    """The IC that so many independent rows would show four times in five, in a study of so many models."""
+    """Return the true IC that so many independent rows show with a power of 80%, corrected for so many models."""
     return smallest_detectable(Estimate(0.0, 1 / rows, rows - 1), ALPHA / 2 / models)
 
 
 def more_dates_to_decide(test: PairedTest, tail: float) -> int | None:
-    """How many more shared dates would tell the two apart, if their gap is real. None if they have no gap."""
+    """Return how many more shared dates would show the two models' gap with a power of 80%, if it is real.
+
+    The variance is taken to fall as one over the dates. `tail` is the test's level. None if there is no gap.
+    """
     if abs(test.gap.value) < 1e-9:
         return None
     needed = test.dates * (smallest_detectable(test.gap, tail) / test.gap.value) ** 2
@@ -47,14 +54,17 @@ def more_dates_to_decide(test: PairedTest, tail: float) -> int | None:
 
 
 def _on_rows(measure: Measure, model: ModelSignal, period: Period, own: np.ndarray, rows: np.ndarray) -> ScoreSeries:
-    """Ranks and weights are worked out again among those rows, unless they are all of its own."""
+    """Return the model's score on `rows`. Ranks and weights are worked out again, unless those are all its `own`."""
     if not np.array_equal(own, rows):
         model = ModelSignal(model.id, model.backtest.restricted_to(rows), model.directions)
     return measure.series(model, period)
 
 
 def paired_test(measure: Measure, first: ModelSignal, second: ModelSignal, period: Period) -> PairedTest | None:
-    """On the rows of the period that both have. None if those are too few to compare them at all."""
+    """Return the first model's score less the second's, paired on the period's rows that both are scored on.
+
+    The result is None if those rows are too few for a test.
+    """
     first_rows, second_rows = measure.rows(first, period), measure.rows(second, period)
     shared = first_rows & second_rows
     if not shared.any():

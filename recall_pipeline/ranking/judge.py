@@ -31,7 +31,7 @@ class Judgement:
 
 
 def _is_a_control(peer: RankingEntry, model: RankingEntry) -> bool:
-    """Whether the peer cannot have seen any of the model's rows, so that a fall of its own shows an easier past."""
+    """Return whether the peer can't have seen any of the model's rows, so that its own fall shows an easier past."""
     if peer is model or peer.planted or peer.barred or peer.live_only:
         return False
     if peer.link in LINKS_THAT_ARE_SIGNS or peer.cutoff.signs:
@@ -64,14 +64,14 @@ def _why_waiting_for_live_rows(model: RankingEntry) -> tuple[str, str] | None:
 
 
 def _with_live_answers(memory: Memory, model: RankingEntry) -> Memory:
-    """A model whose forecasts are all live has no backtest that memory could inflate."""
+    """Return `no sign` for an untested model whose forecasts are all live, since it has no backtest to inflate."""
     if memory.verdict == "untested" and model.live is not None and model.live[model.backtest.asked].all():
         return replace(memory, verdict="no sign", reason="all its forecasts were recorded before their outcomes")
     return memory
 
 
 def why_unranked(model: RankingEntry) -> tuple[str, str] | None:
-    """Its status and the reason for it, or None if it is ranked."""
+    """Return the status of a model that can't be ranked, with the reason for it, or None if it can be."""
     if model.planted:
         return "planted", "a cheat made on purpose to test the method, and never ranked"
     if model.barred:
@@ -90,7 +90,7 @@ def why_unranked(model: RankingEntry) -> tuple[str, str] | None:
 
 
 def _joins_masked_leaderboard(model: RankingEntry, standing: tuple[str, str] | None) -> bool:
-    """Any model whose mask holds. One that waits for clean rows has nothing else, so its mask may be unchecked."""
+    """Return whether its mask holds. For a model that waits for clean rows, an unchecked mask is enough."""
     if model.mask is None or model.live_only:
         return False
     if standing is None:
@@ -99,6 +99,10 @@ def _joins_masked_leaderboard(model: RankingEntry, standing: tuple[str, str] | N
 
 
 def judge(models: Sequence[RankingEntry], forecaster: ModelSignal, rank_by: str = "ic") -> Judgement:
+    """Return each model's verdict on memory, who is not ranked and why, and the clean and the masked leaderboard.
+
+    `forecaster` is the control with no language model, and `rank_by` names the measure.
+    """
     memory = {}
     for model in models:
         controls = [forecaster, *(peer for peer in models if _is_a_control(peer, model))]

@@ -40,11 +40,12 @@ class _Record:
 
     @property
     def edge(self) -> Estimate:
+        """Return its score less the baseline's."""
         return self.series - self.baseline if self.baseline else self.series.estimate
 
 
 def _p_edge(measure: Measure, record: _Record) -> float:
-    """The two-sided p-value of its edge.
+    """Return twice the one-sided p-value of its edge.
 
     Live rows arrive daily, and people look each time. So with them, the edge must also stand without them, or pass a
     test that allows for those looks.
@@ -69,7 +70,7 @@ class _Pairs:
 
 
 def _with_holm(p_values: list[float], tests: int) -> list[float]:
-    """Corrected for this many tests, which may be more than were made."""
+    """Return the p-values with Holm's correction for this many tests, which may be more than were made."""
     made = len(p_values)
     # A test that was not made counts as one that found nothing.
     not_made = [1.0] * (tests - made)
@@ -91,7 +92,7 @@ def _compare_all(measure: Measure, records: Mapping[str, _Record], entrants: int
 
 
 def _in_order(records: Mapping[str, _Record], wins: set[tuple[str, str]]) -> list[str]:
-    """By the lower bound, except that a model waits for all that beat it. In a cycle the lower bound decides."""
+    """Return the models by their lower bound, each after all that beat it. In a cycle the lower bound decides."""
     remaining = sorted(records, key=lambda key: (-records[key].score.lo, -records[key].score.value, key))
     order = []
     while remaining:
@@ -102,7 +103,7 @@ def _in_order(records: Mapping[str, _Record], wins: set[tuple[str, str]]) -> lis
 
 
 def _is_fading(record: _Record, days: np.ndarray) -> bool:
-    """Whether its IC is higher in the first half of its clean dates than in the second.
+    """Return whether its IC is higher in the first half of its clean dates than in the second, which has no edge.
 
     That is how a faint leak past the cutoff looks. It counts only where recall could not be tested on those rows.
     """
@@ -154,7 +155,7 @@ def _challenge(measure: Measure, newcomer: str, leader: str, pairs: _Pairs) -> C
 
 
 def _challenges(measure: Measure, places: list[RankedModel], pairs: _Pairs) -> list[Challenge]:
-    """A newcomer is a model whose rows start in the later half of the longest record."""
+    """Return each newcomer's standing against the leader. A newcomer starts in the later half of the longest record."""
     longest = max(places, key=lambda place: place.dates)
     if not longest.first or not longest.last:
         return []
@@ -165,7 +166,7 @@ def _challenges(measure: Measure, places: list[RankedModel], pairs: _Pairs) -> l
 
 
 def _detectable_edge(measure: Measure, records: Sequence[_Record], entrants: int) -> float | None:
-    """For a typical one of the models with the most rows. None if not even a perfect model would stand out."""
+    """Return the smallest detectable edge of a typical model with the most rows. None if no score is that high."""
     most = max(record.rows.sum() for record in records)
     longest = sorted(
         (each for each in records if each.rows.sum() == most), key=lambda each: each.series.estimate.variance
@@ -182,9 +183,10 @@ def _detectable_edge(measure: Measure, records: Sequence[_Record], entrants: int
 def rank(
     models: Sequence[RankingEntry], rank_by: str = "ic", entrants: int = 0, on_all_rows: bool = False
 ) -> Leaderboard:
-    """By the lower 95% bound of the measure, with the winner of each paired test above its loser.
+    """Return the leaderboard: the models in order of their lower 95% bound, with each paired test's winner first.
 
-    Edges, and pairs of models, each get Holm's correction. It counts the `entrants` that these were chosen from.
+    Each is scored on the rows after its own cutoff, or with `on_all_rows` on all. The tests of edges, and those of
+    pairs, each get Holm's correction. It counts the `entrants` that these models were chosen from.
     """
     measure = MEASURES[rank_by]
     panel, entrants = models[0].backtest.panel, max(entrants, len(models))

@@ -16,11 +16,13 @@ from recall_pipeline.stats.timeline import Timeline
 
 @dataclass(frozen=True)
 class Minimums:
+    """The fewest clean rows and dates on which a model is ranked."""
+
     rows: int = 30
     dates: int = 5
 
     def shortfall(self, timeline: Timeline, cutoff: dt.date, covered: np.ndarray | bool = True) -> str | None:
-        """Why a model with this cutoff must wait for more rows, if it must."""
+        """Return a message if too few of the `covered` rows or their dates are after the cutoff, and otherwise None."""
         clean = timeline.clean(cutoff) & covered
         rows, dates = int(clean.sum()), timeline.count_dates(clean)
         if rows >= self.rows and dates >= self.dates:
@@ -47,7 +49,10 @@ class RankingEntry(ModelSignal):
     live_only: str | None = None
 
     def with_live(self, live: np.ndarray) -> "RankingEntry":
-        """The same model, which answered these rows before their deadlines."""
+        """Return the model with the rows in this mask marked as answered before their deadlines.
+
+        A fall among those rows can't be memory, so its sign and its move of the cutoff are taken back.
+        """
         if not live.any():
             return self
         cutoff = with_live_answers(self.cutoff, self.backtest, live)
@@ -56,7 +61,7 @@ class RankingEntry(ModelSignal):
 
     @property
     def as_ranked(self) -> "RankingEntry":
-        """The same model, such that its rows after its cutoff are its clean ones, the live ones included."""
+        """Return the model as the leaderboard takes it: with only its clean and live rows, and a cutoff before all."""
         if self.live is None and not self.live_only:
             return self
         return self._with_only_clean_rows

@@ -1,4 +1,4 @@
-"""The calendar that a study's entries lie on. A moment is a `datetime64[s]`."""
+"""The calendar of a study's times of entry: its trading days, and the spacing that a horizon counts in."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,13 +16,16 @@ Step = Literal["bar", "trading day", "period"]
 
 
 def end_of_day(days: np.ndarray) -> np.ndarray:
-    """The moment that a day with no time stands for."""
+    """Return 23:59:59 on each of these days, which is the time given to a date that has none."""
     return days.astype("M8[s]") + (DAY - 1)
 
 
 @dataclass(frozen=True)
 class Calendar:
-    """`moments` are the distinct entries, in order. With `has_bars`, a subject has several outcomes in one day."""
+    """The distinct times at which rows are entered, in order, as `datetime64[s]`: the `moments`.
+
+    `has_bars` says that the rows are intraday bars, so that a subject has several outcomes in one day.
+    """
 
     moments: np.ndarray
     has_bars: bool
@@ -34,14 +37,17 @@ class Calendar:
         return "1111111" if weekend_days > _MOST_WEEKEND_DAYS * len(days) else "1111100"
 
     def trading_time(self, moments: np.ndarray) -> np.ndarray:
-        """Trading days since 1970, with their fractions. It stands still on a day without trading."""
+        """Return each time as a number of trading days since 1970, with the fraction of its day.
+
+        Weekends add nothing, unless the study has entries on them. Holidays are not known, and count as trading days.
+        """
         days = moments.astype("M8[D]")
         fractions = np.where(np.is_busday(days, self._weekmask), (moments - days) / DAY, 0)
         return np.busday_count(np.datetime64("1970-01-01"), days, self._weekmask) + fractions
 
     @cached_property
     def _regular_gap(self) -> float | None:
-        """The usual trading days from one entry to the next, if entries keep to one gap or to the same times of day."""
+        """Return the median trading days between entries. None unless they keep one gap, or the same times of day."""
         gaps = np.diff(self.trading_time(self.moments))
         if not len(gaps):
             return None
@@ -56,13 +62,13 @@ class Calendar:
 
     @property
     def step(self) -> Step:
-        """What a horizon counts: regular entries' own bars or longer periods, and otherwise trading days."""
+        """Return the unit of a horizon: a bar or a period for regular entries other than daily, or a trading day."""
         if self._regular_gap is None or round(self._regular_gap, 1) == 1:
             return "trading day"
         return "bar" if self._regular_gap < 1 else "period"
 
     def after(self, steps: int) -> np.ndarray:
-        """For each moment, the one that many steps later."""
+        """Return, for each time of entry, the time that lies `steps` units of `step` later."""
         if self._regular_gap is None:
             days = self.moments.astype("M8[D]")
             return np.busday_offset(days, steps, "backward", self._weekmask) + (self.moments - days)

@@ -14,18 +14,18 @@ _WORTH_PERMUTING = 2.0
 
 
 def centred(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Each value less its group's mean."""
+    """Return each value less the mean of its group. `groups` holds a number from 0 for each value."""
     return values - (np.bincount(groups, values) / np.maximum(np.bincount(groups), 1))[groups]
 
 
 def unit_scale(values: np.ndarray) -> np.ndarray:
-    """The values scaled to a mean square of 1. All zero stays all zero."""
+    """Return the values divided by their root mean square. Values that are all zero stay zero."""
     size = np.sqrt(values @ values / max(len(values), 1))
     return values / size if size > 1e-9 else np.zeros(len(values))
 
 
 def centred_ranks(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Each value's rank in its group, less the middle one. Ties share their mean."""
+    """Return each value's rank within its group, less the group's mean rank. Tied values get their mean rank."""
     if not len(values):
         return np.zeros(0)
     order = np.argsort(values)
@@ -40,7 +40,7 @@ def centred_ranks(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def quantiles(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Centred ranks between -1/2 and 1/2, whatever a group's size."""
+    """Return each value's centred rank within its group, divided by the group's size: between -1/2 and 1/2."""
     return centred_ranks(values, groups) / np.bincount(groups)[groups]
 
 
@@ -52,13 +52,16 @@ class _Windows(BaseIndexer):
 
 
 def _rank_since(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Each value's centred rank among those from position `starts` up to its own."""
+    """Return each value's centred rank among the values from its position in `starts` up to itself."""
     ranks = pd.Series(values).rolling(_Windows(starts.astype(np.int64)), min_periods=1).rank().to_numpy()
     return ranks - (np.arange(len(values)) - starts + 2) / 2
 
 
 def runs(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For sorted rows, where each row's run of equal keys starts, and the position after its end."""
+    """Return, for each row, the position at which its run of equal keys starts, and the position after its end.
+
+    The rows must be sorted by the keys.
+    """
     is_new = np.ones(len(keys[0]), bool)
     is_new[1:] = np.any([key[1:] != key[:-1] for key in keys], axis=0)
     edges, run = np.append(np.flatnonzero(is_new), len(is_new)), np.cumsum(is_new) - 1
@@ -66,7 +69,10 @@ def runs(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def quantiles_so_far(values: np.ndarray, groups: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Each value's centred quantile among those of its group whose step is no later than its own."""
+    """Return each value's expanding-window rank, as a centred quantile between -1/2 and 1/2.
+
+    A value is ranked among those of its group whose step is no later than its own, so nothing looks ahead.
+    """
     order = np.lexsort((steps, groups))
     values, groups, steps = values[order], groups[order], steps[order]
     group_starts = runs(groups)[0]
@@ -86,7 +92,11 @@ def _permutations(size: int) -> np.ndarray:
 
 
 def permutation_p(first: np.ndarray, second: np.ndarray) -> float:
-    """The one-sided p-value of a Monte Carlo permutation test of two short centred series' correlation."""
+    """Return the one-sided p-value that two short series are positively correlated, by a permutation test.
+
+    Both must have a mean of 0 and a mean square of 1. The test draws 100,000 fixed permutations. The normal
+    approximation is used for a weak correlation, and for one that no permutation reaches.
+    """
     observed = float(first @ second)
     deviations = observed / len(first) * np.sqrt(len(first) - 1)
     if deviations < _WORTH_PERMUTING:

@@ -20,13 +20,19 @@ def _mixture_ratio(dates: int) -> float:
 
 
 def boundary(dates: int) -> float:
-    """How many standard errors from the truth a normal mean ever gets in only 5% of all records, at this date."""
+    """Return the half width of the 95% confidence sequence after so many dates, in standard errors.
+
+    This is Robbins' normal mixture boundary. A running mean ever crosses it in only 5% of records.
+    """
     ratio = _mixture_ratio(dates)
     return math.sqrt((1 + 1 / ratio) * (math.log1p(ratio) - 2 * math.log(ALPHA)))
 
 
 def sequence_half_width(estimate: Estimate, dates: int) -> float:
-    """The variance is estimated, so this takes Student's quantile with the boundary's tail."""
+    """Return the half width of the 95% confidence sequence for an estimate from so many dates.
+
+    The variance is estimated, so the normal boundary is replaced by Student's quantile with the same tail.
+    """
     tail = float(ndtr(-boundary(dates))) if dates else 0.0
     if not estimate.freedom or 1 - tail == 1:
         return math.inf
@@ -34,12 +40,16 @@ def sequence_half_width(estimate: Estimate, dates: int) -> float:
 
 
 def sequence_interval(estimate: Estimate, dates: int, lowest: float = -1.0, highest: float = 1.0) -> Interval:
-    """Today's interval of the 95% confidence sequence, for an estimate from this many dates."""
+    """Return the estimate with the interval of its 95% confidence sequence, which stays valid under daily looks."""
     return Interval.around(estimate.value, sequence_half_width(estimate, dates), lowest, highest)
 
 
 def anytime_p_positive(estimate: Estimate, dates: int) -> float:
-    """The lowest level at which the two-sided sequence lies above zero: one over the mixture's likelihood ratio."""
+    """Return a p-value for a true value above 0 that stays valid under daily looks.
+
+    It is one over the likelihood ratio of Robbins' normal mixture: the lowest level at which the two-sided confidence
+    sequence lies above 0.
+    """
     if estimate.value <= 0 or estimate.p_positive == 1:
         return 1.0
     ratio, z = _mixture_ratio(dates), -float(ndtri(estimate.p_positive))
@@ -47,5 +57,8 @@ def anytime_p_positive(estimate: Estimate, dates: int) -> float:
 
 
 def is_clearly_below(watched: Estimate, dates: int, fixed: Estimate) -> bool:
-    """Whether an estimate that is looked at every day lies below an independent one that is looked at once."""
+    """Return whether `watched` is below the independent estimate `fixed` by more than their joint 95% margin.
+
+    `watched` comes from `dates` dates and is looked at daily, so its margin is that of a confidence sequence.
+    """
     return fixed.value - watched.value > math.hypot(sequence_half_width(watched, dates), fixed.half_width)
