@@ -57,7 +57,7 @@ def test_stored_faults_and_other_models_replies_are_asked_about_again_and_nothin
     model = from_format_1(server, tmp_path, "m")
     assert model.abilities().evidence == "prompt"
     before = list(model.read(EIGHT))
-    assert [(one.direction, one.status) for one in before[:5]] == [(None, "failed")] * 5
+    assert [(one.direction, one.status) for one in before[:5]] == [(None, "failed")] * 4 + [(None, "missing")]
     assert before[3].problem == "answered by another model, newer"
     completions(server)
     assert [prediction.direction for prediction in answers(model, EIGHT)] == TRUTH[:8]
