@@ -9,7 +9,7 @@ from recall_pipeline.market.read_log import ReadLog
 from recall_pipeline.market.source_files import days_in_zone, written_moments
 from recall_pipeline.tables.dates import Timestamps
 from recall_pipeline.tables.names import word
-from recall_pipeline.tables.table import Table, quoted
+from recall_pipeline.tables.table import InputTable, quoted
 
 # For many filers, EDGAR writes New York's clock and marks it with Z.
 _EDGAR_COLUMN, _EDGAR_ZONE = "acceptancedatetime", "America/New_York"
@@ -22,7 +22,7 @@ class PublicationTimes:
     for_events: bool
     read_log: ReadLog
 
-    def read(self, table: Table, dates: str, stamps: Timestamps) -> pd.DataFrame:
+    def read(self, table: InputTable, dates: str, stamps: Timestamps) -> pd.DataFrame:
         """Return each line's time as it is written, for `resolve`."""
         # Files that know only the day often write midnight.
         timed, zoned = stamps.clock > 0, np.isfinite(stamps.offset)

@@ -11,7 +11,7 @@ import numpy as np
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.tables.cells import texts
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 from recall_pipeline.text import read_text
 
 FILES_SHOWN = 5
@@ -41,7 +41,7 @@ class ReadLog:
     _counted: Counter[str] = field(default_factory=Counter)
     _examples: dict[str, str] = field(default_factory=dict)
 
-    def read(self, table: Table, found: str, how: list[str], used: Sequence[str | None]) -> None:
+    def read(self, table: InputTable, found: str, how: list[str], used: Sequence[str | None]) -> None:
         unused = [repr(name) for name in dict.fromkeys(table.header) if name and name not in used]
         if unused:
             how = [*how, f"not used: {abridged(unused, 12)}"]
@@ -62,7 +62,7 @@ class ReadLog:
             example = self._examples.setdefault(what, example)
             self.notes[what] = f"Found {counted(self._counted[what], what)}, such as {example}. {advice}"
 
-    def raise_or_skip_bad_lines(self, table: Table, encoding: str | None) -> None:
+    def raise_or_skip_bad_lines(self, table: InputTable, encoding: str | None) -> None:
         """Stop at a file's problems, or with `skip_bad` keep them for the user to read."""
         bad = table.bad_numbers()
         if not len(bad):
@@ -98,7 +98,7 @@ def counted(count: int, what: str) -> str:
     return f"{count:,} {what.replace('(s)', '' if count == 1 else 's')}"
 
 
-def _contents(table: Table, numbers: set[int], encoding: str | None) -> dict[int, str]:
+def _contents(table: InputTable, numbers: set[int], encoding: str | None) -> dict[int, str]:
     """Return the text of each of these lines or rows, by its number."""
     if table.unit == "line":
         lines = io.TextIOWrapper(io.BytesIO(read_text(Path(table.place), encoding).encode()), "utf-8")

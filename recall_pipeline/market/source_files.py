@@ -16,7 +16,7 @@ from recall_pipeline.tables import names
 from recall_pipeline.tables.cells import as_mask, concatenated, distinct, equal_to, texts
 from recall_pipeline.tables.dates import Timestamps, read_timestamps
 from recall_pipeline.tables.file_formats import SUFFIXES, read_table, unpacked_name
-from recall_pipeline.tables.table import MAX_PANEL_ROWS, ReadOptions, Table
+from recall_pipeline.tables.table import MAX_PANEL_ROWS, InputTable, ReadOptions
 
 DATE_LIKE = (
     r"(?i)\d[-/.年] ?\d\d?[-/.月] ?\d|^'?\d{5,}(\.\d+)?$|^-\d{3,}00$|^\d{8}[T ]|^\d{4}[-/M]\d\d$"
@@ -56,7 +56,7 @@ def _header_score(date_names: set[str], cells: list[str], following: list[str]) 
     return score
 
 
-def open_table(path: Path, layout: FileLayout, prefix: str, read_log: ReadLog) -> Table:
+def open_table(path: Path, layout: FileLayout, prefix: str, read_log: ReadLog) -> InputTable:
     if path.suffix.lower() == ".xlsx":
         read_log.applied.add(f"{prefix}sheet")
     elif path.suffix.lower() != ".parquet":
@@ -67,7 +67,7 @@ def open_table(path: Path, layout: FileLayout, prefix: str, read_log: ReadLog) -
     )
 
 
-def named(table: Table, name: str | None, option: str) -> str | None:
+def named(table: InputTable, name: str | None, option: str) -> str | None:
     """Return the column that an option names, as the table spells it. Raises an error if there is no such column."""
     if not name:
         return None
@@ -77,11 +77,11 @@ def named(table: Table, name: str | None, option: str) -> str | None:
     return found
 
 
-def missing_column_error(table: Table, holding: str, option: str) -> InputError:
+def missing_column_error(table: InputTable, holding: str, option: str) -> InputError:
     return InputError(f"{table.place}: no column of {holding} among {table.listed()}. Name it with {option}.")
 
 
-def date_column(table: Table, layout: FileLayout, prefix: str) -> str:
+def date_column(table: InputTable, layout: FileLayout, prefix: str) -> str:
     found = named(table, layout.date_column, f"{prefix}date-column") or names.first_of(table.header, names.DATES)
     if found:
         return found
@@ -98,7 +98,7 @@ def date_column(table: Table, layout: FileLayout, prefix: str) -> str:
     raise missing_column_error(table, "dates", f"{prefix}date-column")
 
 
-def drop_notes(table: Table, dates: str, read_log: ReadLog) -> None:
+def drop_notes(table: InputTable, dates: str, read_log: ReadLog) -> None:
     """Drop a line of units under the header, and a total or a line of words after the last date, with the rest."""
     values, places = distinct(table.column(dates))
     is_dated = as_mask(pc.match_substring_regex(values, DATE_LIKE))
@@ -129,7 +129,7 @@ def drop_notes(table: Table, dates: str, read_log: ReadLog) -> None:
 
 
 def read_times(
-    table: Table, dates: str, layout: FileLayout, prefix: str, with_clock: bool
+    table: InputTable, dates: str, layout: FileLayout, prefix: str, with_clock: bool
 ) -> tuple[Timestamps, list[str]]:
     """Return each line's date, and the columns that gave it. Without `with_clock`, a month is a date too."""
     cells = table.column(dates)

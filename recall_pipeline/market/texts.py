@@ -26,7 +26,7 @@ from recall_pipeline.tables import names
 from recall_pipeline.tables.cells import distinct, texts
 from recall_pipeline.tables.file_formats import unpacked_name
 from recall_pipeline.tables.subjects import subject_key
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 ALL_SUBJECTS = -1
 
@@ -93,7 +93,7 @@ class TextReader:
         parts = (subject_key(part.rpartition(":")[2].strip(" []{}'\"$")) for part in re.split(r"[,;|]", cell))
         return list(dict.fromkeys(place for part in parts for place in self._places.get(part, ())))
 
-    def _subject_column(self, table: Table, used: list[str]) -> str | None:
+    def _subject_column(self, table: InputTable, used: list[str]) -> str | None:
         if self.layout.for_all:
             return None
         others = [name for name in table.header if name and name not in used]
@@ -111,7 +111,7 @@ class TextReader:
         # Texts about other companies must not reach these.
         return usual or next((name for name in others if re.search("(?i)ticker|symbol|stock|company", name)), None)
 
-    def _names_subjects(self, table: Table, name: str) -> bool:
+    def _names_subjects(self, table: InputTable, name: str) -> bool:
         values = distinct(table.columns[table.header.index(name)])[0][:50_000].to_pylist()
         return any(len(cell) < 200 and self._subjects_in(cell) for cell in values)
 

@@ -11,7 +11,7 @@ from recall_pipeline.errors import InputError
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.tables.cells import Cells, column_key, equal_to, texts
 from recall_pipeline.tables.numbers import Numbers, parse_numbers, read_numbers
-from recall_pipeline.tables.table import HeaderScore, Table, quoted
+from recall_pipeline.tables.table import HeaderScore, InputTable, quoted
 
 DIRECTIONS = {"up": 1, "down": -1, "flat": 0}
 YES_NO = {"yes": 1, "no": -1, "true": 1, "false": -1}
@@ -32,7 +32,7 @@ def header_scorer(wanted: Iterable[str]) -> HeaderScore:
 class Roles:
     """A table's columns by what they are for. `names` has the names that each role may go by."""
 
-    table: Table
+    table: InputTable
     layout: Layout
     names: Names
 
@@ -69,7 +69,7 @@ def only_zero_and_one(found: Numbers) -> bool:
     return bool(zeros.any() and ones.any() and not found.worded.any() and (zeros | ones | np.isnan(found.values)).all())
 
 
-def ambiguous_zero_error(table: Table, column: str) -> InputError:
+def ambiguous_zero_error(table: InputTable, column: str) -> InputError:
     return InputError(
         f'{table.place}: {column} holds only 0 and 1, so 0 may be down or flat. Set zero_means = "down" or '
         'zero_means = "flat", or zero_means = "no" if the questions ask yes or no.'

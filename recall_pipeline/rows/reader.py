@@ -19,7 +19,7 @@ from recall_pipeline.study.validators import last_day, template_fields
 from recall_pipeline.tables.cells import Cells, as_mask, concatenated, distinct, equal_to, texts
 from recall_pipeline.tables.dates import END_OF_DAY
 from recall_pipeline.tables.file_formats import read_table
-from recall_pipeline.tables.table import MAX_ROWS, ReadOptions, Table, quoted
+from recall_pipeline.tables.table import MAX_ROWS, InputTable, ReadOptions, quoted
 from recall_pipeline.tables.zones import ends_of_days_before
 
 MAX_PROMPT_CHARACTERS = 200_000
@@ -157,7 +157,7 @@ def _require(roles: Roles, needed: list[str]) -> None:
     raise roles.missing(missing, hint)
 
 
-def _pop_cutoff_line(table: Table) -> dt.date | None:
+def _pop_cutoff_line(table: InputTable) -> dt.date | None:
     """Remove a first line that holds only a `_cutoff_date`, and return that day."""
 
     def first(name: str) -> str:
@@ -178,7 +178,7 @@ def _pop_cutoff_line(table: Table) -> dt.date | None:
     return day
 
 
-def _filled(table: Table, template: str) -> Cells:
+def _filled(table: InputTable, template: str) -> Cells:
     """Fill in the template for each row. Fields are only column names, so a template can't reach into Python."""
     parts = []
     for literal, name, _, _ in Formatter().parse(template):
@@ -189,7 +189,7 @@ def _filled(table: Table, template: str) -> Cells:
     return pc.utf8_trim_whitespace(concatenated(*parts))
 
 
-def _note_too_long(table: Table, prompts: Cells, name: str) -> None:
+def _note_too_long(table: InputTable, prompts: Cells, name: str) -> None:
     too_long = as_mask(pc.greater(pc.utf8_length(prompts), MAX_PROMPT_CHARACTERS))
     table.note(too_long, f"the {name} is over the limit of {MAX_PROMPT_CHARACTERS:,} characters. Cut it.")
 
@@ -212,7 +212,7 @@ def _prompts(roles: Roles) -> tuple[Cells, Cells]:
     return prompts, scored
 
 
-def _positions(table: Table) -> Cells:
+def _positions(table: InputTable) -> Cells:
     return texts(pa.array(np.arange(len(table))))
 
 

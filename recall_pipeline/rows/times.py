@@ -11,7 +11,7 @@ from recall_pipeline.rows.deadlines import read_deadlines
 from recall_pipeline.rows.labels import Roles
 from recall_pipeline.tables.cells import Cells, as_mask, concatenated, distinct, equal_to, is_text, texts
 from recall_pipeline.tables.dates import DATE_ORDER_SETTING, END_OF_DAY, Timestamps, read_timestamps
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 from recall_pipeline.tables.zones import in_utc, utc_offsets
 
 # The column that gives the time of day, where the date doesn't.
@@ -46,7 +46,7 @@ def holds_only_clocks(cells: Cells) -> bool:
 
 def _repeats_the_date_with_a_time(roles: Roles, cells: Cells) -> bool:
     # On a table of its own, since a column that turns out to be something else is no fault of the file.
-    sample = Table(roles.table.place, numbers=roles.table.numbers[:_SAMPLE])
+    sample = InputTable(roles.table.place, numbers=roles.table.numbers[:_SAMPLE])
     try:
         dates, stamps = read_timestamps(
             sample, [roles.cells("date")[:_SAMPLE], cells[:_SAMPLE]], roles.layout.date_order, ""

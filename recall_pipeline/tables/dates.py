@@ -22,7 +22,7 @@ from recall_pipeline.tables.date_forms import (
     spelled_out,
     zone_offset,
 )
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 NO_DAY = np.datetime64("NaT", "D")
 END_OF_DAY = np.timedelta64(86_399, "s")
@@ -100,7 +100,7 @@ def _split(cells: Cells) -> _Written:
 
 
 def read_timestamps(
-    table: Table,
+    table: InputTable,
     columns: Sequence[Cells],
     order: DateOrder | None,
     setting: str,
@@ -134,7 +134,7 @@ def order_shown_by(cells: Cells) -> DateOrder | None:
 
 
 def _read(
-    table: Table,
+    table: InputTable,
     written: _Written,
     orders: list[DateOrder],
     setting: str,
@@ -173,7 +173,7 @@ def _read(
     return written.stamps._replace(day=days[written.day_places])
 
 
-def _refuse_first(table: Table, rows: np.ndarray, problem: str) -> None:
+def _refuse_first(table: InputTable, rows: np.ndarray, problem: str) -> None:
     if rows.any():
         raise table.refuse(int(rows.argmax()), problem)
 

@@ -11,7 +11,7 @@ import pandas as pd
 from recall_pipeline.errors import InputError
 from recall_pipeline.tables.records import read_frame, read_json, read_parquet, read_regular_jsonl
 from recall_pipeline.tables.spreadsheets import read_regular, read_separated, read_workbook
-from recall_pipeline.tables.table import ReadOptions, Table
+from recall_pipeline.tables.table import InputTable, ReadOptions
 from recall_pipeline.text import open_bytes, read_text
 
 MAX_FILE_BYTES = 2**30
@@ -21,7 +21,7 @@ SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet", ".
 _URL = re.compile(r"(?i)(^|/)[a-z][a-z\d+]+:/")
 
 
-def read_table(source: Path | pd.DataFrame, read_options: ReadOptions) -> Table:
+def read_table(source: Path | pd.DataFrame, read_options: ReadOptions) -> InputTable:
     try:
         table = (
             read_frame(source, read_options) if isinstance(source, pd.DataFrame) else _read_file(source, read_options)
@@ -43,7 +43,7 @@ def unpacked_name(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() == ".gz" else path
 
 
-def _read_file(path: Path, read_options: ReadOptions) -> Table:
+def _read_file(path: Path, read_options: ReadOptions) -> InputTable:
     if _URL.search(path.as_posix()) and not path.exists():
         raise InputError(f"{path.name} is given as a URL, which isn't supported. Download it, and name the file.")
     if path.is_dir():
@@ -64,7 +64,7 @@ def _read_file(path: Path, read_options: ReadOptions) -> Table:
     return _read_text_file(path, size, "json" in suffix, read_options)
 
 
-def _read_text_file(path: Path, size: int, is_json: bool, read_options: ReadOptions) -> Table:
+def _read_text_file(path: Path, size: int, is_json: bool, read_options: ReadOptions) -> InputTable:
     """Read JSON or CSV. A large file is first tried with Arrow's readers, which are faster and stricter."""
     if size > LARGE_FILE_BYTES:
         read_options.check_length(path, _count_rows(path, size, is_json, read_options.max_rows))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recall_pipeline.tables.cells import Cells, as_mask, chunks_of, is_numeric, is_text, texts
-from recall_pipeline.tables.table import Table, quoted
+from recall_pipeline.tables.table import InputTable, quoted
 
 # In lower case, without spaces. Spreadsheets' errors and Bloomberg's '#N/A Field Not Applicable' begin with '#'.
 _MISSING = r"^(|n\.?[/.]?[ad]\.?|-?nan|null|none|nil|<na>|\\n|#[a-z].*|\.+|[-–—]+|:)$"
@@ -79,7 +79,11 @@ def _has_comma(cells: Cells) -> bool:
 
 
 def read_numbers(
-    table: Table, columns: Sequence[Cells], decimal: str | None, setting: str, words: Mapping[str, float] | None = None
+    table: InputTable,
+    columns: Sequence[Cells],
+    decimal: str | None,
+    setting: str,
+    words: Mapping[str, float] | None = None,
 ) -> list[Numbers]:
     """Parse the columns under the decimal mark that fits them best, or raise an error if both fit.
 

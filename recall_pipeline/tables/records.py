@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from recall_pipeline.errors import InputError
 from recall_pipeline.store import parquet_files
 from recall_pipeline.tables.cells import Cells, column_key, compact, equal_to, from_values, joined, texts
-from recall_pipeline.tables.table import ReadOptions, Table, blank_column, count_lines
+from recall_pipeline.tables.table import InputTable, ReadOptions, blank_column, count_lines
 from recall_pipeline.text import open_bytes
 
 BATCH_ROWS = 20_000
@@ -29,7 +29,7 @@ _JSON_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.
 Record = dict[str, Any]
 
 
-def _from_columns(table: Table, columns: dict[str, Cells]) -> Table:
+def _from_columns(table: InputTable, columns: dict[str, Cells]) -> InputTable:
     """Fill the table, merging two spellings of a name unless a row has a different value under each."""
     header: list[str] = []
     keys: dict[str, int] = {}
@@ -47,7 +47,7 @@ def _from_columns(table: Table, columns: dict[str, Cells]) -> Table:
     return table
 
 
-def _from_arrow(table: Table, columns: Any) -> Table:
+def _from_arrow(table: InputTable, columns: Any) -> InputTable:
     while any(pa.types.is_struct(kind) for kind in columns.schema.types):
         columns = columns.flatten()
     names = list(columns.column_names)
@@ -64,7 +64,7 @@ def _from_arrow(table: Table, columns: Any) -> Table:
     return table
 
 
-def read_parquet(path: Path, read_options: ReadOptions) -> Table:
+def read_parquet(path: Path, read_options: ReadOptions) -> InputTable:
     """Read a Parquet file, or a folder of them. Folders named like `date=2024-01-02` give a column."""
     import pyarrow.dataset as ds
 
@@ -90,10 +90,10 @@ def read_parquet(path: Path, read_options: ReadOptions) -> Table:
     except pa.ArrowException as error:
         kind = "a folder of Parquet files with the same columns" if path.is_dir() else "a Parquet file"
         raise InputError(f"{path} is not {kind} ({error}). Export it again.") from None
-    return _from_arrow(Table(path, "row"), pa.table({name: joined(parts) for name, parts in chunks.items()}))
+    return _from_arrow(InputTable(path, "row"), pa.table({name: joined(parts) for name, parts in chunks.items()}))
 
 
-def read_frame(frame: pd.DataFrame, read_options: ReadOptions) -> Table:
+def read_frame(frame: pd.DataFrame, read_options: ReadOptions) -> InputTable:
     place = "The DataFrame"
     read_options.check_length(place, len(frame))
     named = [(str(name), values) for name, values in frame.items()]
@@ -112,7 +112,7 @@ def read_frame(frame: pd.DataFrame, read_options: ReadOptions) -> Table:
             columns.append(pa.array(values, from_pandas=True))
         except (pa.ArrowException, OverflowError, UnicodeError):
             columns.append(from_values(values.astype(object).where(values.notna(), None).tolist()))
-    return _from_arrow(Table(place, "row"), pa.table(columns, names=[name for name, _ in named]))
+    return _from_arrow(InputTable(place, "row"), pa.table(columns, names=[name for name, _ in named]))
 
 
 def _jsonl_schema(lines: Iterator[bytes]) -> pa.Schema:
@@ -129,7 +129,7 @@ def _jsonl_schema(lines: Iterator[bytes]) -> pa.Schema:
     return pa.schema([(name, _JSON_TYPES[type(known.get(name, ""))]) for name in first])
 
 
-def read_regular_jsonl(path: Path) -> Table | None:
+def read_regular_jsonl(path: Path) -> InputTable | None:
     """Read JSONL whose every line is like its first, several times as fast. Returns None for any other."""
     import pyarrow.json
 
@@ -150,7 +150,7 @@ def read_regular_jsonl(path: Path) -> Table | None:
                     parts.append(compact(cells.combine_chunks()))
         except (ValueError, KeyError, AttributeError, RecursionError):
             return None
-    return _from_arrow(Table(path), pa.table(list(map(joined, chunks)), names=schema.names))
+    return _from_arrow(InputTable(path), pa.table(list(map(joined, chunks)), names=schema.names))
 
 
 def _flat_cells(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -161,7 +161,7 @@ def _flat_cells(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + name, value
 
 
-def _objects(table: Table, text: str) -> Iterator[tuple[int, Any]]:
+def _objects(table: InputTable, text: str) -> Iterator[tuple[int, Any]]:
     """Yield each JSON value with its line, whether the text is JSONL, an array or pretty-printed objects."""
     decoder = json.JSONDecoder(strict=False)
     position, line, depth = 0, 1, 0
@@ -201,8 +201,8 @@ def _wrapped_rows(value: Any) -> list[Any]:
     return next((rows for rows in lists if isinstance(rows, list) and rows and isinstance(rows[0], dict)), [])
 
 
-def read_json(path: Path, text: str, read_options: ReadOptions) -> Table:
-    table = Table(path)
+def read_json(path: Path, text: str, read_options: ReadOptions) -> InputTable:
+    table = InputTable(path)
     numbers: list[int] = []
     chunks: dict[str, list[Cells]] = {}
     objects = _objects(table, text)

@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.tables.cells import Cells, cell_text, column_key, compact, from_values, joined
-from recall_pipeline.tables.table import ReadOptions, Table, blank_column, count_lines
+from recall_pipeline.tables.table import InputTable, ReadOptions, blank_column, count_lines
 from recall_pipeline.text import open_bytes
 
 HEADER_SEARCH_LINES = 50
@@ -45,14 +45,14 @@ def _best_header(lines: Iterable[list[Any]], read_options: ReadOptions) -> _Head
     return best
 
 
-def _take_header(table: Table, lines: NumberedLines, position: int) -> None:
+def _take_header(table: InputTable, lines: NumberedLines, position: int) -> None:
     top = [[cell_text(cell) for cell in cells] for _, cells in islice(lines, position + 1)]
     table.above = top[:-1]
     header = top[-1] if top else []
     table.rename(header)
 
 
-def _fill(table: Table, chunks: list[list[Cells]], read_options: ReadOptions) -> None:
+def _fill(table: InputTable, chunks: list[list[Cells]], read_options: ReadOptions) -> None:
     table.columns = [
         joined(parts) if read_options.keeps(name) else blank_column(len(table))
         for name, parts in zip(table.header, chunks, strict=True)
@@ -60,7 +60,7 @@ def _fill(table: Table, chunks: list[list[Cells]], read_options: ReadOptions) ->
     table.drop_rows_like(table.header)
 
 
-def _even_lines(table: Table, lines: NumberedLines) -> NumberedLines:
+def _even_lines(table: InputTable, lines: NumberedLines) -> NumberedLines:
     """Yield each line padded or cut to the header's width, and note those that have too many values."""
     width = len(table.header)
     for number, cells in lines:
@@ -73,7 +73,7 @@ def _even_lines(table: Table, lines: NumberedLines) -> NumberedLines:
             yield number, (cells + [None] * width)[:width]
 
 
-def _add_lines(table: Table, lines: NumberedLines, read_options: ReadOptions) -> None:
+def _add_lines(table: InputTable, lines: NumberedLines, read_options: ReadOptions) -> None:
     chunks: list[list[Cells]] = [[] for _ in table.header]
     numbers = [table.numbers]
     even = _even_lines(table, lines)
@@ -92,7 +92,7 @@ def _add_lines(table: Table, lines: NumberedLines, read_options: ReadOptions) ->
     _fill(table, chunks, read_options)
 
 
-def read_workbook(path: Path, read_options: ReadOptions) -> Table:
+def read_workbook(path: Path, read_options: ReadOptions) -> InputTable:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -112,14 +112,14 @@ def read_workbook(path: Path, read_options: ReadOptions) -> Table:
         raise InputError(f"{path}: say which sheet to read, with the setting `sheet`: {choices}.")
     sheet, position = sheets[chosen[0]], headers[chosen[0]].position
     read_options.check_length(path, sheet.height - position - 1)
-    table = Table(path, "row")
+    table = InputTable(path, "row")
     lines = enumerate(sheet.to_python(skip_empty_area=False), 1)
     _take_header(table, lines, position)
     _add_lines(table, lines, read_options)
     return table
 
 
-def _separated_lines(table: Table, content: bytes, separator: str) -> NumberedLines:
+def _separated_lines(table: InputTable, content: bytes, separator: str) -> NumberedLines:
     csv.field_size_limit(2**30)
     source = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
     taken: list[str] = []
@@ -146,26 +146,28 @@ def _separated_lines(table: Table, content: bytes, separator: str) -> NumberedLi
             taken.clear()
 
 
-def _open_separated(path: Path, content: bytes, read_options: ReadOptions) -> tuple[Table, NumberedLines]:
+def _open_separated(path: Path, content: bytes, read_options: ReadOptions) -> tuple[InputTable, NumberedLines]:
     headers = {
-        separator: _best_header((cells for _, cells in _separated_lines(Table(path), content, separator)), read_options)
+        separator: _best_header(
+            (cells for _, cells in _separated_lines(InputTable(path), content, separator)), read_options
+        )
         for separator in SEPARATORS
     }
     separator = max(headers, key=lambda separator: headers[separator].rank)
-    table = Table(path, separator=separator)
+    table = InputTable(path, separator=separator)
     lines = _separated_lines(table, content, separator)
     _take_header(table, lines, headers[separator].position)
     return table, lines
 
 
-def read_separated(path: Path, content: bytes, read_options: ReadOptions) -> Table:
+def read_separated(path: Path, content: bytes, read_options: ReadOptions) -> InputTable:
     """Read any CSV from its text in UTF-8."""
     table, lines = _open_separated(path, content.rstrip(b"\x1a"), read_options)
     _add_lines(table, lines, read_options)
     return table
 
 
-def read_regular(path: Path, read_options: ReadOptions) -> Table | None:
+def read_regular(path: Path, read_options: ReadOptions) -> InputTable | None:
     """Read a CSV that has one whole row on each line, and return None for any other.
 
     This is ten times as fast as `read_separated`. Arrow counts no lines and forgives broken quotes, so it is given
@@ -205,7 +207,7 @@ def _encoded_like(cells: Cells, earlier: list[Cells]) -> Cells:
     return cells.dictionary_encode() if pa.types.is_dictionary(earlier[0].type) else cells
 
 
-def _regular_block(block: bytes, table: Table) -> Any:
+def _regular_block(block: bytes, table: InputTable) -> Any:
     """Parse a block with Arrow. Returns None unless its quotes are sound and each line is one row."""
     if b'"' in block:
         mark = re.escape(table.separator or "").replace("\\\t", "\t")

@@ -36,7 +36,7 @@ class ReadOptions:
 
 
 @dataclass
-class Table:
+class InputTable:
     place: Path | str
     unit: str = "line"
     separator: str | None = None

@@ -11,7 +11,7 @@ from recall_pipeline.market.read_log import ReadLog
 from recall_pipeline.market.series import Series
 from recall_pipeline.market.source_files import days_in_zone, written_moments
 from recall_pipeline.tables.dates import Timestamps
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 
 def weekdays_of(days: np.ndarray) -> np.ndarray:
@@ -29,7 +29,7 @@ def _stamped_the_evening_before(
 
 
 def closing_days(
-    table: Table, stamps: Timestamps, subjects: np.ndarray, layout: PriceLayout, read_log: ReadLog
+    table: InputTable, stamps: Timestamps, subjects: np.ndarray, layout: PriceLayout, read_log: ReadLog
 ) -> np.ndarray:
     """Return the trading day of each close, which may be the day after its timestamp.
 

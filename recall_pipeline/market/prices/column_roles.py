@@ -4,7 +4,7 @@ from recall_pipeline.market.options import PriceLayout
 from recall_pipeline.market.source_files import named
 from recall_pipeline.tables import names
 from recall_pipeline.tables.names import first_of, word
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 # A column's name by its role.
 Fields = dict[str, str]
@@ -29,7 +29,7 @@ OTHER_ROLES = {
 _Found = dict[str, str | None]
 
 
-def find_fields(table: Table, layout: PriceLayout, offered: list[str]) -> Fields:
+def find_fields(table: InputTable, layout: PriceLayout, offered: list[str]) -> Fields:
     """Return the name of the column that has each role, among those offered."""
     value = named(table, layout.value_column, "--value-column")
     shown = named(table, layout.shown_column, "--shown-column")

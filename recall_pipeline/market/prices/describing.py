@@ -3,7 +3,7 @@
 from recall_pipeline.market.prices.column_roles import OTHER_ROLES, VALUE_ROLES
 from recall_pipeline.market.prices.price_columns import PriceColumns
 from recall_pipeline.market.read_log import ReadLog
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 
 def _listed(columns: list[str] | tuple[str, ...]) -> str:
@@ -11,7 +11,12 @@ def _listed(columns: list[str] | tuple[str, ...]) -> str:
 
 
 def describe(
-    table: Table, price_columns: PriceColumns, date_columns: list[str], found: str, has_returns: bool, read_log: ReadLog
+    table: InputTable,
+    price_columns: PriceColumns,
+    date_columns: list[str],
+    found: str,
+    has_returns: bool,
+    read_log: ReadLog,
 ) -> None:
     """Log which column gave what. `found` says which subjects and days the file has."""
     fields = price_columns.fields

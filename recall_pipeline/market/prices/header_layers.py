@@ -10,7 +10,7 @@ import numpy as np
 from recall_pipeline.errors import InputError
 from recall_pipeline.tables.cells import texts
 from recall_pipeline.tables.names import CURRENCIES, FIELDS, word
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 _TICKER = re.compile(r"\^?[A-Z][\w.=-]*$")
 # A line of the header holds the fields if more than this share of its cells are known fields.
@@ -18,7 +18,7 @@ _SHARE_OF_FIELDS = 0.6
 _LINES_ABOVE_HEADER = 3
 
 
-def split_header(table: Table) -> list[str] | None:
+def split_header(table: InputTable) -> list[str] | None:
     """Return each column's subject, and leave only the fields in the table's header.
 
     Returns None for a header that doesn't give both.
@@ -45,7 +45,7 @@ def _field_and_subject(name: str) -> tuple[str, str]:
     return max(candidates, key=lambda pair: len(pair[0]), default=(name, ""))
 
 
-def _split_joined_names(table: Table) -> list[str] | None:
+def _split_joined_names(table: InputTable) -> list[str] | None:
     """Split a header in which all but two names at most join a field and a subject, and the fields differ."""
     pairs = [_field_and_subject(name) for name in table.header]
     joined_fields = [field for field, subject in pairs if subject]
@@ -55,7 +55,7 @@ def _split_joined_names(table: Table) -> list[str] | None:
     return [subject for _, subject in pairs]
 
 
-def _tickers_under_header(table: Table) -> list[str] | None:
+def _tickers_under_header(table: InputTable) -> list[str] | None:
     """Return the first row if it has no date and a ticker in every other column. A row of currencies gives units."""
     first_row = [texts(cells[:1])[0].as_py() for cells in table.columns]
     if first_row[0] or first_row[1] in CURRENCIES:
@@ -68,7 +68,7 @@ def _is_line_of_fields(line: list[str]) -> bool:
     return len(is_field) > 0 and bool(np.mean(is_field) > _SHARE_OF_FIELDS)
 
 
-def _split_header_lines(table: Table) -> list[str] | None:
+def _split_header_lines(table: InputTable) -> list[str] | None:
     """Split a header that has the fields on one line and the subjects on another, above or below it."""
     known_fields = [word(name) for name in table.header[1:] if word(name) in FIELDS]
     tickers = _tickers_under_header(table) if known_fields else None

@@ -11,7 +11,7 @@ from recall_pipeline.market.read_log import ReadLog
 from recall_pipeline.market.source_files import in_zone, written_moments
 from recall_pipeline.tables.cells import distinct
 from recall_pipeline.tables.dates import Timestamps
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 # A daily file may have a few second lines, such as a last quote beside today's bar.
 _FEWEST_BARS_A_DAY = 1.5
@@ -22,7 +22,7 @@ def _count_pairs(series_ids: np.ndarray, others: np.ndarray) -> int:
     return len(pd.unique(series_ids.astype(np.int64) * 2**32 + others))
 
 
-def has_column_of_times(table: Table, dates: str, series_ids: np.ndarray) -> bool:
+def has_column_of_times(table: InputTable, dates: str, series_ids: np.ndarray) -> bool:
     """Return whether a column `time` tells apart the lines of one subject and date."""
     if table.find(["time"]) in (None, dates):
         return False
@@ -37,7 +37,7 @@ def is_intraday(stamps: Timestamps, series_ids: np.ndarray) -> bool:
     )
 
 
-def local_moments(table: Table, stamps: Timestamps, layout: PriceLayout, read_log: ReadLog) -> np.ndarray:
+def local_moments(table: InputTable, stamps: Timestamps, layout: PriceLayout, read_log: ReadLog) -> np.ndarray:
     """Return each bar's day and time at the exchange."""
     moments, zoned = written_moments(stamps), np.isfinite(stamps.offset)
     if layout.timezone and zoned.any():
@@ -57,7 +57,7 @@ def local_moments(table: Table, stamps: Timestamps, layout: PriceLayout, read_lo
     return moments
 
 
-def last_bars(table: Table, lines: pd.DataFrame, recipe: RowRecipe, read_log: ReadLog) -> pd.DataFrame:
+def last_bars(table: InputTable, lines: pd.DataFrame, recipe: RowRecipe, read_log: ReadLog) -> pd.DataFrame:
     """Return each day's last bar that has a value, dated by the day. `lines` has each bar's moment as `day`."""
     if recipe.events:
         raise InputError(f"{table.place} has intraday bars, and --events trades at the bells. Give daily prices.")

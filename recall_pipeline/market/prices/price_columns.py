@@ -15,7 +15,7 @@ from recall_pipeline.tables import names
 from recall_pipeline.tables.cells import as_mask, distinct, is_numeric
 from recall_pipeline.tables.names import FIELDS, first_of, word
 from recall_pipeline.tables.numbers import parse_numbers
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 _EITHER = "Name its closes with --value-column, or give --wide if each column is a subject."
 
@@ -34,7 +34,7 @@ class PriceColumns:
     id_columns: tuple[str, ...] = ()
 
 
-def _has_digits(table: Table, position: int) -> bool:
+def _has_digits(table: InputTable, position: int) -> bool:
     """Return whether a column holds any digit. One that doesn't holds notes."""
     cells = table.columns[position]
     return is_numeric(cells) or any(
@@ -42,7 +42,7 @@ def _has_digits(table: Table, position: int) -> bool:
     )
 
 
-def _first_values(table: Table, positions: list[int]) -> np.ndarray:
+def _first_values(table: InputTable, positions: list[int]) -> np.ndarray:
     """Return the first complete lines as numbers, with an array row for each of these columns that holds any."""
     by_decimal_mark = [[parse_numbers(table.columns[place][:250], mark).values for place in positions] for mark in ".,"]
     columns = np.array(min(by_decimal_mark, key=lambda found: np.isnan(found).sum()))
@@ -50,7 +50,7 @@ def _first_values(table: Table, positions: list[int]) -> np.ndarray:
     return columns[:, ~np.isnan(columns).any(axis=0)]
 
 
-def _looks_like_bars(table: Table, positions: list[int]) -> bool:
+def _looks_like_bars(table: InputTable, positions: list[int]) -> bool:
     """Return whether the columns hold a high and a low around two others, or a volume beside prices."""
     if not 2 <= len(positions) <= 12:
         return False
@@ -67,7 +67,7 @@ def _looks_like_bars(table: Table, positions: list[int]) -> bool:
 
 
 def find_price_columns(
-    table: Table, dates: str, header_subjects: list[str] | None, layout: PriceLayout
+    table: InputTable, dates: str, header_subjects: list[str] | None, layout: PriceLayout
 ) -> PriceColumns:
     """Decide whether a file is layered, long, of one instrument or wide, and return its columns."""
     if header_subjects:
@@ -95,7 +95,7 @@ def _usual_subject_column(offered: list[str]) -> str | None:
     return first_of(offered, usual)
 
 
-def _may_be_wide(table: Table, positions: list[int], fields: Fields) -> bool:
+def _may_be_wide(table: InputTable, positions: list[int], fields: Fields) -> bool:
     """Return whether the only known column has a generic name, such as `price`, among several unknown numeric ones."""
     if not all(word(name) in (*names.LEVELS, *names.RETURNS) for name in fields.values()):
         return False
@@ -103,7 +103,7 @@ def _may_be_wide(table: Table, positions: list[int], fields: Fields) -> bool:
     return len(unknown) == len(positions) - 1 and sum(_has_digits(table, place) for place in unknown) > 1
 
 
-def _layered_columns(table: Table, header_subjects: list[str], layout: PriceLayout) -> PriceColumns:
+def _layered_columns(table: InputTable, header_subjects: list[str], layout: PriceLayout) -> PriceColumns:
     fields = find_fields(table, layout, table.header)
     if not fields:
         raise missing_column_error(table, "closes", "--value-column")
@@ -118,7 +118,7 @@ def _layered_columns(table: Table, header_subjects: list[str], layout: PriceLayo
     return PriceColumns(dict(by_subject), fields)
 
 
-def _wide_columns(table: Table, positions: list[int], layout: PriceLayout) -> PriceColumns:
+def _wide_columns(table: InputTable, positions: list[int], layout: PriceLayout) -> PriceColumns:
     """Take each numeric column for a subject, unless they look like the fields of one instrument."""
     numeric = [place for place in positions if _has_digits(table, place)]
     if not numeric:

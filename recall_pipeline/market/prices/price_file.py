@@ -23,7 +23,7 @@ from recall_pipeline.tables import names
 from recall_pipeline.tables.cells import Cells, distinct
 from recall_pipeline.tables.numbers import Numbers, parse_numbers, read_numbers
 from recall_pipeline.tables.subjects import subject_key, unify_spellings
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 _NO_RETURN_LETTERS = dict.fromkeys("abcdepst", np.nan)  # CRSP's.
 _NO_RETURN = (-66, -77, -88, -99, -99.99, -999)  # CRSP's and Kenneth French's.
@@ -48,7 +48,7 @@ class _Selection:
 
 
 def _select(
-    table: Table, price_columns: PriceColumns, ids: pd.Categorical | None, layout: PriceLayout, only_name: str
+    table: InputTable, price_columns: PriceColumns, ids: pd.Categorical | None, layout: PriceLayout, only_name: str
 ) -> _Selection:
     wanted = set(map(subject_key, layout.subjects))
     columns = list(price_columns.columns.values())
@@ -135,7 +135,7 @@ def _some_subjects(subjects: list[str]) -> str:
     return abridged(subjects) or "no subject that was asked for"
 
 
-def _ids(table: Table, columns: tuple[str, ...]) -> pd.Categorical | None:
+def _ids(table: InputTable, columns: tuple[str, ...]) -> pd.Categorical | None:
     """Return each line's permanent id, or '', spelled alike however a spreadsheet has treated its zeros."""
     if not columns:
         return None
@@ -149,7 +149,7 @@ def _ids(table: Table, columns: tuple[str, ...]) -> pd.Categorical | None:
     return pd.Categorical(spellings)[places] if any(spellings) else None
 
 
-def _in_use(table: Table, subjects: pd.Categorical, ids: pd.Categorical | None, wanted: set[str]) -> np.ndarray:
+def _in_use(table: InputTable, subjects: pd.Categorical, ids: pd.Categorical | None, wanted: set[str]) -> np.ndarray:
     """Return which lines are of a subject that was asked for. A line with no subject goes with its id."""
     asked = [bool(name) and (not wanted or subject_key(name) in wanted) for name in subjects.categories]
     in_use, nameless = np.array(asked)[subjects.codes], np.asarray(subjects == "")
@@ -164,7 +164,11 @@ def _in_use(table: Table, subjects: pd.Categorical, ids: pd.Categorical | None, 
 
 
 def _values(
-    table: Table, price_columns: PriceColumns, columns: list[dict[str, int]], in_use: np.ndarray, layout: PriceLayout
+    table: InputTable,
+    price_columns: PriceColumns,
+    columns: list[dict[str, int]],
+    in_use: np.ndarray,
+    layout: PriceLayout,
 ) -> dict[str, np.ndarray]:
     """Return the numbers of each role, with the subjects of a wide or layered file one after another."""
     places = [(role, place) for each in columns for role, place in each.items()]
@@ -209,7 +213,7 @@ def _blank_missing_codes(values: np.ndarray, name: str, role: str) -> None:
         values[values == 0] = np.nan
 
 
-def _as_fractions(table: Table, place: int, found: Numbers, layout: PriceLayout) -> None:
+def _as_fractions(table: InputTable, place: int, found: Numbers, layout: PriceLayout) -> None:
     """Turn a column of returns into fractions, in place, with NaN for vendors' missing codes."""
     values, name = found.values, table.header[place]
     values[np.isin(values, _NO_RETURN) & ~found.percent] = np.nan
@@ -225,7 +229,7 @@ def _as_fractions(table: Table, place: int, found: Numbers, layout: PriceLayout)
     values[values < -1] = np.nan
 
 
-def _one_a_day(table: Table, lines: pd.DataFrame, read_log: ReadLog) -> pd.DataFrame:
+def _one_a_day(table: InputTable, lines: pd.DataFrame, read_log: ReadLog) -> pd.DataFrame:
     """Return one line for each series and day. Lines that disagree are noted as problems, and all left out."""
     keys = lines["series_id"].to_numpy(np.int64) * 2**20 + lines["day"].to_numpy("M8[D]").astype(np.int64)
     ordered = np.sort(keys)

@@ -9,13 +9,13 @@ import pandas as pd
 
 from recall_pipeline.market.prices.column_roles import Fields
 from recall_pipeline.market.read_log import ReadLog
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 # Returns fit the closes if their usual error is under this share of the usual move.
 _LARGEST_ERROR = 0.2
 
 
-def with_stated_returns(table: Table, lines: pd.DataFrame, fields: Fields, read_log: ReadLog) -> Fields:
+def with_stated_returns(table: InputTable, lines: pd.DataFrame, fields: Fields, read_log: ReadLog) -> Fields:
     """Leave in `lines` a column `change` of fractions, if any fits the closes. Returns the fields still in use."""
     stated = {role: lines.pop(role).to_numpy() for role in ("change", "previous") if role in lines}
     others = {role: name for role, name in fields.items() if role not in stated}

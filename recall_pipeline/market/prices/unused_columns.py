@@ -6,7 +6,7 @@ from recall_pipeline.market.options import PriceLayout
 from recall_pipeline.market.prices.price_columns import PriceColumns
 from recall_pipeline.market.read_log import ReadLog, abridged
 from recall_pipeline.tables import names
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 _RETURN = r"return|^(dly|mth|daily|tot|total|log|adj)?ret(x|\d+[dm]?)?$|pct|percent|^tri$|涨跌幅|收益率|回报率"
 _ADJUSTMENT = r"adj|factor|fac(pr|shr)|split|dividend|^div(amt|cash|d)?$|bonus|exright|复权|除权|分红|調整"
@@ -15,7 +15,7 @@ _ID = r"^perm(?!it)|figi|sedol|cusip|isin$|gvkey|^(sec|security|company|entity|a
 
 
 def note_unused_columns(
-    table: Table, price_columns: PriceColumns, used: list[str | None], layout: PriceLayout, read_log: ReadLog
+    table: InputTable, price_columns: PriceColumns, used: list[str | None], layout: PriceLayout, read_log: ReadLog
 ) -> None:
     unused = [name for name in dict.fromkeys(table.header) if name not in used]
 

@@ -12,7 +12,7 @@ from recall_pipeline.study.layout import Layout
 from recall_pipeline.tables import names as vendors
 from recall_pipeline.tables.cells import column_key
 from recall_pipeline.tables.numbers import parse_numbers
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 # Each as `vendors.word` spells it. Within a role, an earlier name wins.
 USUAL_NAMES = {
@@ -91,19 +91,19 @@ class AnswerColumns:
         return [name for name in dict.fromkeys(self.roles.table.header) if name and name not in taken]
 
 
-def _holds_directions(table: Table, name: str) -> bool:
+def _holds_directions(table: InputTable, name: str) -> bool:
     found = parse_numbers(table.column(name), ".", DIRECTIONS | YES_NO)
     known = found.values[~np.isnan(found.values)]
     return len(known) > 0 and bool(np.isin(known, (-1, 0, 1)).all())
 
 
-def _forward_returns(table: Table, horizon: int | None) -> str | None:
+def _forward_returns(table: InputTable, horizon: int | None) -> str | None:
     """Return alphalens' column for the horizon that was given, or else for the shortest."""
     names = sorted(filter(_horizon_in, table.header), key=_horizon_in)
     return next((name for name in names if _horizon_in(name) == horizon), names[0] if names else None)
 
 
-def _by_name(table: Table, layout: Layout) -> dict[str, str | None]:
+def _by_name(table: InputTable, layout: Layout) -> dict[str, str | None]:
     """Return each role's column, where the user named it or it has the role's own name."""
     found = {}
     for role in USUAL_NAMES:
@@ -113,7 +113,7 @@ def _by_name(table: Table, layout: Layout) -> dict[str, str | None]:
     return found
 
 
-def find_columns(table: Table, layout: Layout) -> AnswerColumns:
+def find_columns(table: InputTable, layout: Layout) -> AnswerColumns:
     named = _by_name(table, layout)
     factors = [table.find([name]) for name in layout.factors]
     free = [name for name in table.header if name not in named.values() and name not in factors]

@@ -7,7 +7,7 @@ from recall_pipeline.errors import InputError
 from recall_pipeline.tables.cells import distinct
 from recall_pipeline.tables.numbering import first_rows, group_numbers
 from recall_pipeline.tables.numbers import parse_numbers
-from recall_pipeline.tables.table import Table
+from recall_pipeline.tables.table import InputTable
 
 # Lines are alike if a quarter of them repeat another's key. A column tells them apart if a twentieth still do.
 _ALIKE, _TOLD_APART = 0.75, 0.95
@@ -46,7 +46,7 @@ def repeating_keys(lines: pd.DataFrame, lacking: list[str]) -> dict[str, np.ndar
     return {role: key for role, key in keys.items() if _share_distinct(key) <= _ALIKE}
 
 
-def require_no_unnamed_key(table: Table, unused: list[str], keys: dict[str, np.ndarray]) -> None:
+def require_no_unnamed_key(table: InputTable, unused: list[str], keys: dict[str, np.ndarray]) -> None:
     """Raise an error if an unused column tells the duplicate lines apart.
 
     It may name their model or subject, and ignoring it would pool two models or lose the subjects.

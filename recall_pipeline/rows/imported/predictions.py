@@ -36,7 +36,7 @@ from recall_pipeline.tables.date_forms import days_by_order, month_end, spelled_
 from recall_pipeline.tables.file_formats import read_table
 from recall_pipeline.tables.numbers import Numbers, read_numbers
 from recall_pipeline.tables.subjects import unify_spellings
-from recall_pipeline.tables.table import MAX_PANEL_ROWS, ReadOptions, Table, blank_column
+from recall_pipeline.tables.table import MAX_PANEL_ROWS, InputTable, ReadOptions, blank_column
 
 ARMS = ("forecast", "masked", "recall")
 # A cutoff of `live` is read as the last day of all, since the model may know any row.
@@ -193,7 +193,7 @@ def _signals(roles: Roles, name: str, is_forecast: np.ndarray) -> np.ndarray:
     return found.values
 
 
-def _require_both_signs(table: Table, name: str, found: Numbers, is_forecast: np.ndarray) -> None:
+def _require_both_signs(table: InputTable, name: str, found: Numbers, is_forecast: np.ndarray) -> None:
     if (found.values[is_forecast] < 0).any():
         return
     numbers = found.values[is_forecast & ~found.worded & ~np.isnan(found.values)]
