@@ -7,9 +7,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from recall_pipeline.cli.argument_types import positive
+from recall_pipeline.cli.arguments import add_rows_options, positive
 from recall_pipeline.cli.console import set_up_process
-from recall_pipeline.cli.rows_options import add_rows_options
 from recall_pipeline.errors import InputError, ModelError
 from recall_pipeline.exits import exit_code, one_line
 from recall_pipeline.report.warnings import WARNINGS

@@ -8,10 +8,10 @@ import numpy as np
 from recall_pipeline.errors import InputError
 from recall_pipeline.market.gaps import LONGEST_HOLIDAY, gaps, may_have_open_rows
 from recall_pipeline.market.options import RowRecipe
-from recall_pipeline.market.plan import Plan, growth, outcomes
 from recall_pipeline.market.read_log import ReadLog
 from recall_pipeline.market.series import Prices, Series
 from recall_pipeline.market.sessions import Sessions
+from recall_pipeline.market.subject_rows import SubjectRows, growth, outcomes
 from recall_pipeline.market.texts import ALL_SUBJECTS, Texts
 
 REPEAT_WITHIN = np.timedelta64(7, "D")
@@ -32,8 +32,8 @@ def _sessions(prices: Prices, name: str) -> Sessions:
     return sessions
 
 
-def plan_events(prices: Prices, texts: Texts, recipe: RowRecipe, read_log: ReadLog) -> list[Plan]:
-    """Return a plan for each subject, with a row for each of its texts that can be traded.
+def event_rows(prices: Prices, texts: Texts, recipe: RowRecipe, read_log: ReadLog) -> list[SubjectRows]:
+    """Return each subject's rows, with one for each of its texts that can be traded.
 
     A trade that ends after the last price, and may start after it too, gets a row only `with_open_rows`.
     """
@@ -42,7 +42,7 @@ def plan_events(prices: Prices, texts: Texts, recipe: RowRecipe, read_log: ReadL
     if all(series.spacing > 4 for series in prices.series):
         raise InputError("An event study needs a price for each trading day. Download daily prices.")
     sessions = _sessions(prices, recipe.calendar or "")
-    plans = []
+    subjects = []
     benchmark = sessions.prices(prices.benchmark) if prices.benchmark else None
     if any(series.opens is None for series in [*prices.series, *filter(None, [prices.benchmark])]):
         read_log.note("Where the prices have no opens, each trade starts at the first close after its text.")
@@ -51,8 +51,8 @@ def plan_events(prices: Prices, texts: Texts, recipe: RowRecipe, read_log: ReadL
         own = _without_repeats(texts, own, read_log)
         if len(own) and len(series.days):
             subject = _Subject(series, texts.text[own], texts.moment[own], with_open)
-            plans.append(_plan(subject, prices, sessions, benchmark, recipe, read_log))
-    return plans
+            subjects.append(_subject_rows(subject, prices, sessions, benchmark, recipe, read_log))
+    return subjects
 
 
 def _without_repeats(texts: Texts, own: np.ndarray, read_log: ReadLog) -> np.ndarray:
@@ -133,14 +133,14 @@ def _event_columns(
     }
 
 
-def _plan(
+def _subject_rows(
     subject: _Subject,
     prices: Prices,
     sessions: Sessions,
     benchmark: tuple[np.ndarray, np.ndarray] | None,
     recipe: RowRecipe,
     read_log: ReadLog,
-) -> Plan:
+) -> SubjectRows:
     series, moments = subject.series, subject.moments
     levels, places = sessions.prices(series)
     has_price = _priced_bells(series, levels, sessions, subject.with_open)
@@ -187,4 +187,4 @@ def _plan(
     text_ranges = np.arange(len(texts))[:, None] + [0, 1]
     extras = _event_columns(series.name, texts, moments[kept], entries, sessions)
     ends = np.where(is_open, np.datetime64("NaT", "D"), ends)
-    return Plan(series, days[kept], ends[kept], latest[kept], directions, returns, texts, text_ranges, extras)
+    return SubjectRows(series, days[kept], ends[kept], latest[kept], directions, returns, texts, text_ranges, extras)

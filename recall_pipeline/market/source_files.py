@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.market.options import FileLayout
+from recall_pipeline.market.options import FileLayout, TextLayout
 from recall_pipeline.market.read_log import ReadLog
 from recall_pipeline.tables import names
 from recall_pipeline.tables.cells import as_mask, concatenated, distinct, equal_to, texts
@@ -26,9 +26,13 @@ _KNOWN = names.FIELDS | {*names.SUBJECTS, *names.TEXTS}
 _SUMMARY = r"(?i)^(total|sum|average|mean|count|highest|lowest|source|copyright|note)"
 
 
-def files_in(paths: Sequence[Path]) -> list[Path]:
-    files = []
-    for path in paths:
+Source = Path | pd.DataFrame
+
+
+def files_in(sources: Sequence[Source]) -> list[Source]:
+    """Return the DataFrames, and then each file once, with the files of a folder in its place."""
+    files: list[Path] = []
+    for path in (source for source in sources if isinstance(source, Path)):
         found = [path]
         if path.is_dir():
             visible = (file for file in path.iterdir() if not file.name.startswith((".", "~$")))
@@ -38,7 +42,7 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
                     f"{path} holds no file that ends in {', '.join(SUFFIXES)}. Name the files' own folder."
                 )
         files += found
-    return list(dict.fromkeys(files))
+    return [*(source for source in sources if isinstance(source, pd.DataFrame)), *dict.fromkeys(files)]
 
 
 def _header_score(date_names: set[str], cells: list[str], following: list[str]) -> int:
@@ -56,15 +60,22 @@ def _header_score(date_names: set[str], cells: list[str], following: list[str]) 
     return score
 
 
-def open_table(path: Path, layout: FileLayout, prefix: str, read_log: ReadLog) -> InputTable:
-    if path.suffix.lower() == ".xlsx":
+def open_table(source: Source, layout: FileLayout, prefix: str, read_log: ReadLog) -> InputTable:
+    if isinstance(source, Path) and source.suffix.lower() == ".xlsx":
         read_log.applied.add(f"{prefix}sheet")
-    elif path.suffix.lower() != ".parquet":
+    elif isinstance(source, Path) and source.suffix.lower() != ".parquet":
         read_log.applied.add(f"{prefix}encoding")
     date_names = {names.word(layout.date_column or "date"), *names.DATES}
-    return read_table(
-        path, ReadOptions(partial(_header_score, date_names), layout.sheet, layout.encoding, MAX_PANEL_ROWS)
-    )
+    read_options = ReadOptions(partial(_header_score, date_names), layout.sheet, layout.encoding, MAX_PANEL_ROWS)
+    table = read_table(source, read_options)
+    if isinstance(source, pd.DataFrame):
+        table.place = "The DataFrame of texts" if isinstance(layout, TextLayout) else "The DataFrame of prices"
+    return table
+
+
+def subject_in_name(source: Source) -> str:
+    """Return the subject that a file is named for. A DataFrame has none."""
+    return unpacked_name(source).stem if isinstance(source, Path) else ""
 
 
 def named(table: InputTable, name: str | None, option: str) -> str | None:

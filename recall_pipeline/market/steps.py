@@ -6,19 +6,19 @@ import pandas as pd
 from recall_pipeline.errors import InputError
 from recall_pipeline.market.gaps import LONGEST_HOLIDAY, LONGEST_STEP, gaps, may_have_open_rows, period_numbers
 from recall_pipeline.market.options import RowRecipe
-from recall_pipeline.market.plan import Plan, growth, outcomes
 from recall_pipeline.market.prices.bar_dates import weekdays_of
 from recall_pipeline.market.read_log import ReadLog
 from recall_pipeline.market.series import Prices, Series
 from recall_pipeline.market.sessions import Sessions, days_covered
+from recall_pipeline.market.subject_rows import SubjectRows, growth, outcomes
 from recall_pipeline.market.texts import ALL_SUBJECTS, Texts
 
 # Enough daily values to show whether a subject trades at weekends.
 _RECENT_VALUES = 15
 
 
-def plan_steps(prices: Prices, texts: Texts | None, recipe: RowRecipe, read_log: ReadLog) -> list[Plan]:
-    """Return a plan for each subject, with a row for each step that has enough history.
+def step_rows(prices: Prices, texts: Texts | None, recipe: RowRecipe, read_log: ReadLog) -> list[SubjectRows]:
+    """Return each subject's rows, with one for each step that has enough history.
 
     A step whose outcome is still to come gets a row only `with_open_rows`.
     """
@@ -34,14 +34,14 @@ def plan_steps(prices: Prices, texts: Texts | None, recipe: RowRecipe, read_log:
             "Give a longer --every or --max-gap, or --every row."
         )
     sessions = _sessions(prices, recipe.calendar)
-    plans = []
+    subjects = []
     for place, (series, with_open) in enumerate(zip(prices.series, may_have_open_rows(prices, recipe), strict=True)):
         own = None if texts is None else (texts, np.r_[shared, texts.about(series, texts.of(place))])
-        plan = _plan(_closes(series, recipe.every, sessions), prices, own, with_open, recipe, read_log)
+        rows = _subject_rows(_closes(series, recipe.every, sessions), prices, own, with_open, recipe, read_log)
         if sessions:
-            plan.extras["deadline"] = _deadlines(series, plan.days, sessions)
-        plans.append(plan)
-    return plans
+            rows.extras["deadline"] = _deadlines(series, rows.days, sessions)
+        subjects.append(rows)
+    return subjects
 
 
 def _sessions(prices: Prices, name: str | None) -> Sessions | None:
@@ -151,14 +151,14 @@ def _entries(closes: Series, prices: Prices, with_open: bool, recipe: RowRecipe,
     return entries[~broken]
 
 
-def _plan(
+def _subject_rows(
     closes: Series,
     prices: Prices,
     own: tuple[Texts, np.ndarray] | None,
     with_open: bool,
     recipe: RowRecipe,
     read_log: ReadLog,
-) -> Plan:
+) -> SubjectRows:
     days = closes.days
     entries = _entries(closes, prices, with_open, recipe, read_log)
     exits = np.minimum(entries + recipe.horizon, len(days) - 1)
@@ -181,4 +181,4 @@ def _plan(
         read_log.leave_out((~has_text).sum(), "row(s) without a text")
         entries, ends = entries[has_text], ends[has_text]
         directions, returns, ranges = directions[has_text], returns[has_text], ranges[has_text]
-    return Plan(closes, days[entries], ends, entries, directions, returns, texts, ranges)
+    return SubjectRows(closes, days[entries], ends, entries, directions, returns, texts, ranges)

@@ -14,6 +14,7 @@ from recall_pipeline.market.publication_times import PublicationTimes
 from recall_pipeline.market.read_log import ReadLog, abridged, counted, span
 from recall_pipeline.market.series import Series
 from recall_pipeline.market.source_files import (
+    Source,
     date_column,
     drop_notes,
     files_in,
@@ -21,10 +22,10 @@ from recall_pipeline.market.source_files import (
     named,
     open_table,
     read_times,
+    subject_in_name,
 )
 from recall_pipeline.tables import names
 from recall_pipeline.tables.cells import distinct, texts
-from recall_pipeline.tables.file_formats import unpacked_name
 from recall_pipeline.tables.subjects import subject_key
 from recall_pipeline.tables.table import InputTable
 
@@ -77,8 +78,10 @@ class TextReader:
             self._places.setdefault(subject_key(name), []).append(place)
         self._times = PublicationTimes(self.layout.timezone, self.prices.timezone, self.for_events, self.read_log)
 
-    def read(self, paths: Sequence[Path]) -> Texts:
-        lines = pd.concat([self._file(path, path not in paths) for path in files_in(paths)], ignore_index=True)
+    def read(self, sources: Sequence[Source]) -> Texts:
+        given = {source for source in sources if isinstance(source, Path)}
+        files = [self._file(file, isinstance(file, Path) and file not in given) for file in files_in(sources)]
+        lines = pd.concat(files, ignore_index=True)
         text = lines["text"].to_numpy(object)
         subject_index = lines["subject_index"].to_numpy()
         day, moment = self._times.resolve(lines)
@@ -115,9 +118,9 @@ class TextReader:
         values = distinct(table.columns[table.header.index(name)])[0][:50_000].to_pylist()
         return any(len(cell) < 200 and self._subjects_in(cell) for cell in values)
 
-    def _file(self, path: Path, in_folder: bool) -> pd.DataFrame:
+    def _file(self, source: Source, in_folder: bool) -> pd.DataFrame:
         layout = self.layout
-        table = open_table(path, layout, "--text-", self.read_log)
+        table = open_table(source, layout, "--text-", self.read_log)
         shared = None if layout.date_column else table.find([self.prices.date_column or ""])
         dates = shared or date_column(table, layout, "--text-")
         column = named(table, layout.column, "--text-column") or names.first_of(table.header, names.TEXTS)
@@ -135,7 +138,7 @@ class TextReader:
         if subjects:
             routing = f"subjects from {subjects!r}"
         elif in_folder and not layout.for_all:
-            spellings = [unpacked_name(path).stem]
+            spellings = [subject_in_name(source)]
             routing = "the subject from the file's name"
         else:
             routing = "each goes to every subject"

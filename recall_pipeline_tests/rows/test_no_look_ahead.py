@@ -6,13 +6,13 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from recall_pipeline.market.events import plan_events
+from recall_pipeline.market.events import event_rows
 from recall_pipeline.market.options import PriceLayout, RowRecipe, TextLayout
-from recall_pipeline.market.plan import STEPS, rows_of
 from recall_pipeline.market.prices.price_series import read_prices
 from recall_pipeline.market.read_log import ReadLog
 from recall_pipeline.market.sessions import exchange_calendar
-from recall_pipeline.market.steps import plan_steps
+from recall_pipeline.market.steps import step_rows
+from recall_pipeline.market.subject_rows import STEPS, rows_of
 from recall_pipeline.market.texts import TextReader
 
 # Thanksgiving, two half days, Christmas and the end of summer time.
@@ -45,7 +45,7 @@ def build(folder, recipe, absent, times, changed, factor):
     layout, read_log, events = PriceLayout(timezone=ZONE), ReadLog(), bool(recipe.calendar)
     series = read_prices([folder / "S.csv"], layout, recipe, read_log)
     texts = TextReader(TextLayout(), layout, ["S"], read_log, events).read([folder / "news.csv"])
-    return list(rows_of((plan_events if events else plan_steps)(series, texts, recipe, read_log), recipe))
+    return list(rows_of((event_rows if events else step_rows)(series, texts, recipe, read_log), recipe))
 
 
 def entry(row):

@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from recall_pipeline.errors import InputError
 from recall_pipeline.market.options import PriceLayout, RowRecipe
 from recall_pipeline.market.prices.bar_dates import closing_days
 from recall_pipeline.market.prices.column_roles import MARK_ROLES, VALUE_ROLES
@@ -17,7 +17,7 @@ from recall_pipeline.market.prices.price_columns import PriceColumns, find_price
 from recall_pipeline.market.prices.stated_returns import with_stated_returns
 from recall_pipeline.market.prices.unused_columns import note_unused_columns
 from recall_pipeline.market.read_log import ReadLog, abridged, span
-from recall_pipeline.market.source_files import date_column, drop_notes, open_table, read_times
+from recall_pipeline.market.source_files import Source, date_column, drop_notes, open_table, read_times
 from recall_pipeline.rows.labels import look_like_percentages
 from recall_pipeline.tables import names
 from recall_pipeline.tables.cells import Cells, distinct
@@ -59,6 +59,8 @@ def _select(
         series_ids = subjects.codes.astype(np.int32)
     else:
         offered = [name or only_name for name in price_columns.columns]
+        if offered == [""]:
+            raise InputError(f"{table.place} holds one instrument, and doesn't name it. Give its name as --subject.")
         places = [place for place, name in enumerate(offered) if not wanted or subject_key(name) in wanted]
         columns = [columns[place] for place in places]
         subjects = pd.Categorical([offered[place] for place in places]).repeat(len(table))
@@ -86,13 +88,13 @@ def _long_table(
 
 
 def read_price_file(
-    path: Path, layout: PriceLayout, recipe: RowRecipe, only_name: str, read_log: ReadLog
+    source: Source, layout: PriceLayout, recipe: RowRecipe, only_name: str, read_log: ReadLog
 ) -> pd.DataFrame:
     """Return a table of `subject`, `day`, any permanent `id`, and a column for each role, with NaN where missing.
 
     `only_name` is the subject of a file that holds one instrument.
     """
-    table = open_table(path, layout, "--", read_log)
+    table = open_table(source, layout, "--", read_log)
     header_subjects = split_header(table)
     dates = date_column(table, layout, "--")
     drop_notes(table, dates, read_log)

@@ -24,22 +24,21 @@ from recall_pipeline.market.prices.value_checks import (
 )
 from recall_pipeline.market.read_log import ReadLog, abridged
 from recall_pipeline.market.series import Lines, Prices, Series
-from recall_pipeline.market.source_files import files_in
-from recall_pipeline.tables.file_formats import unpacked_name
+from recall_pipeline.market.source_files import Source, files_in, subject_in_name
 from recall_pipeline.tables.subjects import subject_key
 
 _ADJUSTING_ROLES = ("adjusted", "splits", "split_ratio", "divisor", "multiplier")
 
 
-def read_prices(paths: Sequence[Path], layout: PriceLayout, recipe: RowRecipe, read_log: ReadLog) -> Prices:
+def read_prices(sources: Sequence[Source], layout: PriceLayout, recipe: RowRecipe, read_log: ReadLog) -> Prices:
     """Read files and folders of prices, and return a checked series for each subject and the benchmark."""
-    files = files_in(paths)
+    files = files_in(sources)
     renamed = layout.subjects[0] if len(layout.subjects) == len(files) == 1 else None
     if layout.subjects and recipe.benchmark:
         layout = replace(layout, subjects=[*layout.subjects, recipe.benchmark])
-    frames = [read_price_file(path, layout, recipe, renamed or unpacked_name(path).stem, read_log) for path in files]
+    frames = [read_price_file(file, layout, recipe, renamed or subject_in_name(file), read_log) for file in files]
     offered = [name for frame in frames for name in frame.attrs.pop("offered")]
-    _require_subjects(paths, offered, [*layout.subjects, *filter(None, [recipe.benchmark])])
+    _require_subjects(sources, offered, [*layout.subjects, *filter(None, [recipe.benchmark])])
     frames = [frame for frame in frames if len(frame)]
     if not frames:
         return Prices([], None, np.zeros(0, "M8[D]"))
@@ -64,11 +63,11 @@ def read_prices(paths: Sequence[Path], layout: PriceLayout, recipe: RowRecipe, r
     return Prices(others, join_successive(benchmarks) if benchmarks else None, weekdays)
 
 
-def _require_subjects(paths: Sequence[Path], offered: list[str], wanted: list[str]) -> None:
+def _require_subjects(sources: Sequence[Source], offered: list[str], wanted: list[str]) -> None:
     by_key = {subject_key(name): name for name in offered}
     for name in wanted:
         if subject_key(name) not in by_key:
-            files = abridged([str(path) for path in paths])
+            files = abridged([str(each) if isinstance(each, Path) else "The DataFrame of prices" for each in sources])
             raise InputError(f"{files}: no subject {name!r}. It has {abridged(sorted(by_key.values()), 50)}.")
 
 

@@ -1,10 +1,14 @@
-"""The arguments of `recall-pipeline rows`, apart from the command so that --help loads nothing heavy."""
+"""The arguments that read market files, apart from their commands so that --help loads nothing heavy."""
 
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from recall_pipeline.cli.argument_types import positive
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
 
 
 def add_rows_options(rows: ArgumentParser) -> None:
@@ -20,9 +24,7 @@ def add_rows_options(rows: ArgumentParser) -> None:
 def _add_questions(group: Any) -> None:
     group.add_argument("--every", choices=["row", "day", "week", "month"], help="a step (default: row)")
     group.add_argument("--events", action="store_true", help="a row for each text instead; needs --calendar")
-    group.add_argument(
-        "--open", action="store_true", dest="with_open_rows", help="also the newest questions, with no outcome yet"
-    )
+    group.add_argument("--open", action="store_true", help="also the newest questions, with no outcome yet")
     group.add_argument("--calendar", metavar="CODE", help="the exchange, such as XNYS, XLON, XTKS or 24/7")
     group.add_argument("--horizon", type=positive, default=1, metavar="N", help="steps to the outcome (default 1)")
     group.add_argument("--history", type=int, metavar="N", help="values in a prompt (default 4, and 0 for events)")
@@ -58,7 +60,9 @@ def _add_prices(group: Any) -> None:
 
 
 def _add_texts(group: Any) -> None:
-    group.add_argument("--texts", type=Path, action="append", metavar="FILE", help="or a folder; may be repeated")
+    group.add_argument(
+        "--texts", type=Path, action="append", default=[], metavar="FILE", help="or a folder; may be repeated"
+    )
     group.add_argument("--text-column", metavar="NAME")
     group.add_argument("--texts-for-all", action="store_true", help="every text goes to every subject")
     _add_file(group, "--text-", "of times that name none, or are all falsely marked as UTC")

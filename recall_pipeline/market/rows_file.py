@@ -1,4 +1,4 @@
-"""Keep the wording of the rows that a file already holds, where new prices would change only their rounding.
+"""Write the file of rows, keeping the wording of those that it holds where new prices would change only their rounding.
 
 A vendor rounds its adjusted prices afresh after each dividend or split. A prompt that followed would be a new
 question, so its stored reply would be bought again, and an answer that was sealed to it would no longer be live.
@@ -8,13 +8,15 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter, itemgetter
 from pathlib import Path
 
 import msgspec
 
-from recall_pipeline.market.plan import Row
+from recall_pipeline.market.read_log import abridged, counted
+from recall_pipeline.market.subject_rows import Row
+from recall_pipeline.store import replacing
 
 ROUNDING = 1e-3
 # The values stand on a prompt's last line, between a colon and the question.
@@ -82,3 +84,27 @@ class EarlierWording:
         masked = row["masked_prompt"]
         if masked != earlier.masked_prompt and differs_only_by_rounding(earlier.masked_prompt, masked):
             row["masked_prompt"] = earlier.masked_prompt
+
+    def notes(self) -> Iterator[str]:
+        if self.kept:
+            yield (
+                f"The prices of {counted(self.kept, 'prompt(s)')} were restated by under {ROUNDING:.1%}, so "
+                f"{self.path} keeps their earlier wording."
+            )
+        if self.reworded:
+            yield (
+                f"The prompt has changed in {counted(len(self.reworded), 'row(s)')} that {self.path} had as open, "
+                f"such as {abridged(self.reworded, 3)}. An answer to the earlier prompt no longer counts as live. "
+                "Restated closes, a late text or another option can be the cause."
+            )
+
+
+def write_rows(path: Path, rows: Iterable[Row]) -> Row:
+    """Write the rows as they are made, so that there may be more than memory holds. Return the last, or {}."""
+    encoder, remaining = msgspec.json.Encoder(), iter(rows)
+    last: Row = {}
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        while batch := list(islice(remaining, 2000)):
+            file.write(encoder.encode_lines(batch))
+            last = batch[-1]
+    return last

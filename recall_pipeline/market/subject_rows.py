@@ -26,7 +26,7 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Plan:
+class SubjectRows:
     """One subject's rows, as arrays of one length: all that is needed to word and write them."""
 
     series: Series
@@ -107,15 +107,15 @@ def _histories(series: Series, latest: np.ndarray, length: int) -> tuple[list[st
     return spelled(values, "%.10g"), rebased
 
 
-def _questions(plan: Plan, part: slice, recipe: RowRecipe) -> Iterator[tuple[str, str]]:
+def _questions(rows: SubjectRows, part: slice, recipe: RowRecipe) -> Iterator[tuple[str, str]]:
     """Yield each row's prompt and masked prompt, without its texts."""
-    series = plan.series
+    series = rows.series
     adjective, noun = STEPS[recipe.every]
     horizon = f"The next {noun}" if recipe.horizon == 1 else f"Over the next {recipe.horizon} {noun}s"
     against = f", against {recipe.benchmark}," if recipe.benchmark else ""
     masked_against = ", against the market," if recipe.benchmark else ""
     what = "returns" if series.kind == "returns" else "closes"
-    latest = plan.latest[part]
+    latest = rows.latest[part]
     masked_end = f"{horizon}{masked_against} it went"
     if not recipe.history:
         yield from [(f"{horizon}{against or ','} {series.name} went", masked_end)] * len(latest)
@@ -134,22 +134,22 @@ def _iso_days(days: np.ndarray) -> list[str]:
     return np.datetime_as_string(days).tolist()
 
 
-def _rows(plan: Plan, recipe: RowRecipe) -> Iterator[Row]:
-    name = plan.series.name
-    for start in range(0, len(plan.days), BATCH_ROWS):
+def _rows(rows: SubjectRows, recipe: RowRecipe) -> Iterator[Row]:
+    name = rows.series.name
+    for start in range(0, len(rows.days), BATCH_ROWS):
         part = slice(start, start + BATCH_ROWS)
-        extras = {key: values[part].tolist() for key, values in plan.extras.items()}
+        extras = {key: values[part].tolist() for key, values in rows.extras.items()}
         lines = zip(
-            _iso_days(plan.days[part]),
-            _iso_days(plan.ends[part]),
-            _questions(plan, part, recipe),
-            plan.directions[part].tolist(),
-            plan.returns[part].tolist(),
-            plan.text_ranges[part].tolist(),
+            _iso_days(rows.days[part]),
+            _iso_days(rows.ends[part]),
+            _questions(rows, part, recipe),
+            rows.directions[part].tolist(),
+            rows.returns[part].tolist(),
+            rows.text_ranges[part].tolist(),
             strict=True,
         )
         for place, (day, end, (prompt, masked), direction, size, (first, after)) in enumerate(lines):
-            headlines = "\n".join(plan.texts[first:after]) + "\n" if after > first else ""
+            headlines = "\n".join(rows.texts[first:after]) + "\n" if after > first else ""
             row = {
                 "id": f"{name} {day}",
                 "date": day,
@@ -167,7 +167,7 @@ def _rows(plan: Plan, recipe: RowRecipe) -> Iterator[Row]:
             yield row
 
 
-def rows_of(plans: list[Plan], recipe: RowRecipe) -> Iterator[Row]:
+def rows_of(subjects: list[SubjectRows], recipe: RowRecipe) -> Iterator[Row]:
     """Yield the rows by date and then subject, with only a few of each subject in memory at a time."""
-    ordered = sorted(plans, key=lambda plan: plan.series.name)
-    return merge(*(_rows(plan, recipe) for plan in ordered), key=itemgetter("date"))
+    ordered = sorted(subjects, key=lambda rows: rows.series.name)
+    return merge(*(_rows(rows, recipe) for rows in ordered), key=itemgetter("date"))
