@@ -1,9 +1,16 @@
-"""What is worth knowing about the rows before any money is spent on them."""
+"""What is worth knowing about the rows before any money is spent on them. None of it stops a run."""
 
+import numpy as np
 import pandas as pd
+
+from recall_pipeline.tables.numbering import group_numbers
 
 LOPSIDED_SHARE = 0.7
 FEW_DATES = 50
+# A return is absurd if it loses more than everything, or gains over 100% and this many typical moves.
+_TYPICAL_MOVES = 50
+# So many returns in a row come back only by copying. A share of such runs above this is pointed out.
+_RUN, _MOST_RUNS_REPEATED = 8, 0.05
 
 
 def advise_on_rows(rows: pd.DataFrame) -> list[str]:
@@ -29,3 +36,77 @@ def advise_on_rows(rows: pd.DataFrame) -> list[str]:
     if undated := int(rows["date"].isna().sum()):
         advice.append(f"{undated} rows have no date, so the intervals treat them as independent.")
     return advice
+
+
+def on_open_rows(rows: pd.DataFrame) -> list[str]:
+    dates = rows.loc[rows["is_open"], "date"]
+    if dates.empty:
+        return []
+    first, last = dates.min(), dates.max()
+    if pd.isna(first):
+        when = ""
+    elif first == last:
+        when = f", dated {first.date()}"
+    else:
+        when = f", {first.date()} to {last.date()}"
+    return [
+        f"Open rows are left out of the scores until their outcome is filled in: {len(dates):,} of {len(rows):,}{when}."
+    ]
+
+
+def on_absurd_returns(rows: pd.DataFrame) -> list[str]:
+    returns = rows["return"].to_numpy()
+    sizes = np.abs(returns[np.abs(returns) > 0])
+    if not len(sizes):
+        return []
+    absurd = np.flatnonzero((returns < -1) | (returns > max(1, _TYPICAL_MOVES * np.median(sizes))))
+    if not len(absurd):
+        return []
+    worst = rows.iloc[absurd[np.abs(returns[absurd]).argmax()]]
+    return [
+        f"Absurd returns: {len(absurd):,}, such as {worst['return']:+,.0%} in the row {worst['row_id']!r}, where a "
+        f"typical move is {np.median(sizes):.2%}. One can decide a Sharpe ratio. Check for a split, a wrong unit, or a "
+        "code that stands for a missing value."
+    ]
+
+
+def on_copied_returns(rows: pd.DataFrame) -> list[str]:
+    """Return a warning if runs of one subject's returns recur at other dates, found by a rolling hash."""
+    rows = rows.loc[rows["return"].fillna(0) != 0, ["subject", "entry_time", "return"]]
+    subjects = group_numbers(rows["subject"])
+    entries = rows["entry_time"].to_numpy()
+    returns = rows["return"].to_numpy()
+    order = np.lexsort((entries.view(int), subjects))
+    values = pd.util.hash_array(returns[order]) + subjects[order].astype(np.uint64)
+    values = values[np.diff(values, prepend=0) != 0]  # Several rows may share one outcome.
+    # With only a few distinct returns, runs come back by chance.
+    if len(values) < 2 * _RUN or len(pd.unique(returns)) < 2 * _RUN:
+        return []
+    runs = np.zeros(len(values) - _RUN + 1, np.uint64)
+    for lag in range(_RUN):
+        runs = runs * np.uint64(1_000_003) + values[lag : lag + len(runs)]
+    repeated = pd.Index(runs).duplicated().mean()
+    if repeated <= _MOST_RUNS_REPEATED:
+        return []
+    return [
+        f"The file repeats itself: about {repeated:.0%} of the returns copy an earlier run of the same subject. "
+        "Copies count as new evidence, so remove them."
+    ]
+
+
+def on_repeated_lines(name: str, lines: pd.DataFrame, row: np.ndarray, rows: pd.DataFrame) -> list[str]:
+    """Return a warning if many lines repeat an earlier one. `row` has each line's place among the rows."""
+    alike = group_numbers(
+        rows["subject"], rows["entry_time"], rows["exit_time"], rows["return"], rows["target_direction"]
+    )
+    # Rows with no subject and no return are alike by chance.
+    is_anonymous = (rows["subject"] == "").all() and rows["return"].isna().all()
+    if alike.max() + 1 == len(rows) or is_anonymous:
+        return []
+    repeated = pd.Index(group_numbers(alike[row], lines["model"], lines["arm"], lines["signal"])).duplicated()
+    if repeated.mean() <= _MOST_RUNS_REPEATED:
+        return []
+    return [
+        f"{name} repeats itself: {repeated.sum():,} of {len(lines):,} lines are the same as an earlier one, first on "
+        f"line {lines['line'].iloc[repeated.argmax()]}. Remove them if they are copies."
+    ]

@@ -9,9 +9,15 @@ import numpy as np
 import pandas as pd
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.rows import anomalies
-from recall_pipeline.rows.advice import advise_on_rows
+from recall_pipeline.rows.advice import (
+    advise_on_rows,
+    on_absurd_returns,
+    on_copied_returns,
+    on_open_rows,
+    on_repeated_lines,
+)
 from recall_pipeline.rows.carried import ALL_MODELS, CarriedLines
+from recall_pipeline.rows.columns import OUTCOME_COLUMNS
 from recall_pipeline.rows.exposures import PlacedColumns, exposures_of
 from recall_pipeline.rows.ids import positions_of
 from recall_pipeline.rows.imported.imported_answers import imported_answers, imported_cutoffs, is_line_of
@@ -98,16 +104,16 @@ def _combine(study: Study, row_file: RowFile | None, files: dict[Path, AnswerFil
     rows, positions = with_imported(row_file.rows if row_file else None, lines)
     cutoffs, live_only = imported_cutoffs(study, files)
     exposures = exposures_of(_placed_columns(row_file, files, positions), len(rows), study.settings)
-    advice = anomalies.on_open_rows(rows) + anomalies.on_absurd_returns(rows) + anomalies.on_copied_returns(rows)
+    advice = on_open_rows(rows) + on_absurd_returns(rows) + on_copied_returns(rows)
     for path in files:
-        advice += anomalies.on_repeated_lines(path.name, lines[path], positions[path], rows)
+        advice += on_repeated_lines(path.name, lines[path], positions[path], rows)
     for model_id in live_only:
         if "answered_at" not in lines[answer_files(study.models)[model_id]]:
             advice.append(f"{model_id} is judged on its live answers alone, and has none. Add a column `answered_at`.")
     is_open = rows.pop("is_open").to_numpy()
     return Inputs(
         rows=rows[~is_open].reset_index(drop=True),
-        open_rows=rows[is_open].drop(columns=["target_direction", "return", "tradable_return"]),
+        open_rows=rows[is_open].drop(columns=OUTCOME_COLUMNS),
         imported=imported_answers(study, rows, files, positions, ~is_open),
         imported_open=imported_answers(study, rows, files, positions, is_open),
         cutoffs=cutoffs,

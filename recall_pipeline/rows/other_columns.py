@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
+from recall_pipeline.rows.columns import OUTCOME_COLUMNS
 from recall_pipeline.rows.labels import DECIMAL_SETTING, Roles
 from recall_pipeline.tables.cells import Cells, cell_text, chunks_of, column_key, from_values, is_text
 from recall_pipeline.tables.numbers import parse_numbers, read_numbers
@@ -64,7 +65,7 @@ def free_name(name: str, taken: Sequence[str]) -> str:
 
 
 def _require_no_outcome(roles: Roles, name: str) -> None:
-    outcomes = [*roles.names["return"], *roles.names["tradable_return"], *roles.names["target_direction"]]
+    outcomes = [column for role in OUTCOME_COLUMNS for column in roles.names[role]]
     if column_key(name) in map(column_key, outcomes):
         raise InputError(
             f"{roles.table.place}: {name!r} is the outcome, so a signal can't be controlled for it. "

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
+from recall_pipeline.rows.columns import row_table
 from recall_pipeline.rows.labels import Roles, header_scorer, read_outcomes
 from recall_pipeline.rows.other_columns import OtherColumns, read_other_columns
 from recall_pipeline.rows.times import Times, read_times
-from recall_pipeline.study.layout import Layout
+from recall_pipeline.study.layout import ANSWER_ROLES, Columns, Layout
 from recall_pipeline.study.validators import last_day, template_fields
 from recall_pipeline.tables.cells import Cells, as_mask, concatenated, distinct, equal_to, texts
 from recall_pipeline.tables.dates import END_OF_DAY
@@ -24,20 +25,7 @@ from recall_pipeline.tables.zones import ends_of_days_before
 
 MAX_PROMPT_CHARACTERS = 200_000
 _CUTOFF_LINE = '{"_cutoff_date": "YYYY-MM-DD"}'
-_ROLES = (
-    "prompt",
-    "text",
-    "masked_prompt",
-    "target_direction",
-    "return",
-    "tradable_return",
-    "date",
-    "outcome_date",
-    "id",
-    "subject",
-    "subject_id",
-    "deadline",
-)
+_ROLES = [role for role in Columns.model_fields if role not in ANSWER_ROLES]
 _OTHER_NAMES = {"date": ["metadata.date", "metadata.published_at"], "subject": ["metadata.ticker"]}
 
 
@@ -81,7 +69,7 @@ def read_row_file(source: Path | pd.DataFrame, layout: Layout) -> RowFile:
     others = read_other_columns(roles, _unused(roles))
     table.raise_problems()
     first_possible = np.datetime64(later_than + dt.timedelta(days=1), "s") if later_than else days
-    rows = pd.DataFrame(
+    rows = row_table(
         {
             "row_id": ids.to_pandas(),
             "prompt": prompts.to_pandas(),

@@ -9,16 +9,9 @@ from recall_pipeline.study.validators import Section, lowered, template_fields, 
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
-_OPTIONAL_ROLES = (
-    "return",
-    "tradable_return",
-    "masked_prompt",
-    "subject",
-    "subject_id",
-    "id",
-    "outcome_date",
-    "deadline",
-)
+# The roles that only a file of answers has, and those of a file of rows that can't be turned off.
+ANSWER_ROLES = ("signal", "probability", "model", "arm", "cutoff", "answered_at")
+_ALWAYS_SOUGHT = ("prompt", "target_direction", "date", "text")
 # `return` is a keyword, so no class body can declare it.
 _RETURN: dict[str, Any] = {"return": (str | None, None)}
 _WithReturn: Any = create_model("_WithReturn", __base__=Section, **_RETURN)
@@ -49,7 +42,7 @@ class Columns(_WithReturn):
         For an optional role, an empty name as in `return = ""` means that the file has no such column.
         """
         mapped = getattr(self, role, None)
-        if mapped == "" and role in _OPTIONAL_ROLES:
+        if mapped == "" and role not in _ALWAYS_SOUGHT:
             return []
         return [mapped] if mapped else usual
 

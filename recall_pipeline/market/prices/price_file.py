@@ -10,12 +10,11 @@ from recall_pipeline.errors import InputError
 from recall_pipeline.market.options import PriceLayout, RowRecipe
 from recall_pipeline.market.prices.bar_dates import closing_days
 from recall_pipeline.market.prices.column_roles import MARK_ROLES, VALUE_ROLES
-from recall_pipeline.market.prices.describing import describe, record_applied_options
+from recall_pipeline.market.prices.describing import describe, note_unused_columns, record_applied_options
 from recall_pipeline.market.prices.header_layers import split_header
 from recall_pipeline.market.prices.intraday import has_column_of_times, is_intraday, last_bars, local_moments
 from recall_pipeline.market.prices.price_columns import PriceColumns, find_price_columns
 from recall_pipeline.market.prices.stated_returns import with_stated_returns
-from recall_pipeline.market.prices.unused_columns import note_unused_columns
 from recall_pipeline.market.read_log import ReadLog, abridged, span
 from recall_pipeline.market.source_files import Source, date_column, drop_notes, open_table, read_times
 from recall_pipeline.rows.labels import look_like_percentages

@@ -1,4 +1,12 @@
-"""Join imported answers to the rows that they are about, and make rows for the rest."""
+"""Join imported answers to the rows that they are about.
+
+A file of answers has a line for each model, arm and question, so several lines may be about one row. For each file:
+
+1. Its lines are grouped into the file's own rows.
+2. Each of those is matched to a row of the study: by its id, or else by its subject and dates.
+3. Those that match none are added to the study's rows.
+4. The file's outcomes must agree with the rows', and fill in any that the rows lack.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,48 +17,154 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.rows.times import Times
+from recall_pipeline.rows.columns import RETURN_COLUMNS, ROW_COLUMNS, row_table
 from recall_pipeline.tables.dates import END_OF_DAY
 from recall_pipeline.tables.numbering import first_rows, group_numbers
 
-_OUTCOME = ["target_direction", "return", "tradable_return", "is_open"]
-_ROW_COLUMNS = [*Times._fields, "horizon", "subject", *_OUTCOME, "yes_no"]
+_NO_MATCH = -1
 # Two files may round one return differently.
 _ROUNDING = 1e-3
 
 
-def _own_rows(lines: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
-    """Return a file's distinct rows, and each line's place among them.
+def with_imported(
+    rows: pd.DataFrame | None, files: Mapping[Path, pd.DataFrame]
+) -> tuple[pd.DataFrame, dict[Path, np.ndarray]]:
+    """Return the rows, with any that only these files have, and for each file the position of each line's row."""
+    positions = {}
+    for path, lines in files.items():
+        file_rows, file_row_of_line = rows_of_lines(lines)
+        if rows is None:
+            rows = _as_study_rows(file_rows, taken_ids=pd.Series([], dtype="str"))
+            matches = np.arange(len(rows))
+        else:
+            matches = _match(path, rows, file_rows)
+            is_new = matches == _NO_MATCH
+            matches[is_new] = len(rows) + np.arange(is_new.sum())
+            rows = pd.concat([rows, _as_study_rows(file_rows[is_new], rows["row_id"])], ignore_index=True)
+        positions[path] = matches[file_row_of_line].astype(np.int32)
+        _require_same_outcomes(path, lines, rows, positions[path])
+        _fill_in_outcomes(rows, file_rows, matches)
+    assert rows is not None
+    return rows, positions
 
-    Several rows of one subject and entry, as in an event study, stay apart.
-    """
-    series = lines["model"].cat.codes.to_numpy(np.int64) * 3 + lines["arm"].cat.codes.to_numpy()
-    # Ids that no two models or arms share number the lines, and not the questions.
-    numbers_the_lines = np.ptp(series) > 0 and lines["id"].is_unique
-    has_ids = bool((lines["id"] != "").all()) and not numbers_the_lines
-    row = group_numbers(*(lines[name] for name in (["id"] if has_ids else ["entry_time", "subject", "exit_time"])))
-    if pd.Index(series * (row.max() + 1) + row).has_duplicates:
-        row = group_numbers(row, lines["return"], lines["target_direction"])
-        row = group_numbers(row, pd.Series(row).groupby([series, row]).cumcount())
-    example = first_rows(row)
-    if lines["is_open"].any():  # One model's line may have the outcome that another's lacks.
+
+def rows_of_lines(lines: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+    """Return a file's distinct rows, and the position of each line's row among them."""
+    row_of_line = _number_rows(lines)
+    # A row is copied from its first line, or from its first with an outcome, which another model's line may lack.
+    source_lines = first_rows(row_of_line)
+    if lines["is_open"].any():
         resolved = np.flatnonzero(~lines["is_open"])[::-1]
-        example[row[resolved]] = resolved
-    rows = lines.iloc[example][[*_ROW_COLUMNS, "id", "line"]].reset_index(drop=True)
+        source_lines[row_of_line[resolved]] = resolved
+    columns = [name for name in lines if name in ROW_COLUMNS or name in ("id", "line")]
+    rows = lines.iloc[source_lines][columns].reset_index(drop=True)
+
     has_tradable = np.flatnonzero(lines["tradable_return"].notna())[::-1]
-    rows.loc[row[has_tradable], "tradable_return"] = lines["tradable_return"].to_numpy()[has_tradable]
+    tradable = np.full(len(rows), np.nan)
+    tradable[row_of_line[has_tradable]] = lines["tradable_return"].to_numpy()[has_tradable]
+    # Where lines disagree, the earliest deadline holds, so that no model gains from a later one of its own.
     deadlines = rows["deadline"].to_numpy("M8[s]", copy=True)
-    # Where lines disagree, the earliest holds, so that no model gains from a later one of its own.
-    np.minimum.at(deadlines.view(np.int64), row, lines["deadline"].to_numpy("M8[s]").view(np.int64))
-    rows["deadline"] = deadlines
-    return rows.astype({"subject": "str", "id": "str"}), row
+    np.minimum.at(deadlines.view(np.int64), row_of_line, lines["deadline"].to_numpy("M8[s]").view(np.int64))
+    rows = rows.assign(tradable_return=tradable, deadline=deadlines, earliest=rows["date"])
+    return rows.astype({"subject": "str", "id": "str"}), row_of_line
 
 
-def _require_same_outcomes(path: Path, lines: pd.DataFrame, rows: pd.DataFrame, row: np.ndarray) -> None:
-    gaps = np.abs(lines["return"].to_numpy() - rows["return"].to_numpy()[row])
-    opposed = lines["target_direction"].to_numpy() * rows["target_direction"].to_numpy()[row] < 0
-    tradable_gaps = np.abs(lines["tradable_return"].to_numpy() - rows["tradable_return"].to_numpy()[row])
-    differs = (gaps > _ROUNDING) | (tradable_gaps > _ROUNDING) | opposed
+def _number_rows(lines: pd.DataFrame) -> np.ndarray:
+    """Return a number for each line, which is the same for the lines that are about one row."""
+    model_and_arm = group_numbers(lines["model"], lines["arm"])
+    # Ids that no two models or arms share number the lines, and not the questions.
+    ids_number_lines = model_and_arm.any() and lines["id"].is_unique
+    if (lines["id"] != "").all() and not ids_number_lines:
+        numbers = group_numbers(lines["id"])
+    else:
+        numbers = group_numbers(lines["entry_time"], lines["subject"], lines["exit_time"])
+    if not pd.Index(model_and_arm * (numbers.max() + 1) + numbers).has_duplicates:
+        return numbers
+    # A model has several lines for one subject and entry, as in an event study. They stay apart: by their outcomes,
+    # and then by their order, so that each model's second such line is about the same row.
+    numbers = group_numbers(numbers, lines["return"], lines["target_direction"])
+    return group_numbers(numbers, pd.Series(numbers).groupby([model_and_arm, numbers]).cumcount())
+
+
+def _has_times_of_day(rows: pd.DataFrame) -> bool:
+    return bool((rows["entry_time"] - rows["date"] != END_OF_DAY)[rows["date"].notna()].any())
+
+
+def _match(path: Path, rows: pd.DataFrame, file_rows: pd.DataFrame) -> np.ndarray:
+    """Return the position among `rows` of each of a file's rows, or _NO_MATCH."""
+    entry = "entry_time" if _has_times_of_day(rows) and _has_times_of_day(file_rows) else "date"
+    matches = _match_by_id(rows, file_rows, entry)
+    is_unmatched = matches == _NO_MATCH
+    free = np.setdiff1d(np.arange(len(rows)), matches)
+    if not is_unmatched.any() or not len(free):
+        return matches
+
+    key = [entry]
+    if (file_rows["subject"] != "").any() or not rows[entry].is_unique:
+        key.append("subject")
+    if rows["outcome_date"].notna().all() and file_rows["outcome_date"].notna().all():
+        key.append("outcome_date")
+    free_rows, unmatched = rows.iloc[free], file_rows[is_unmatched]
+    among_free = _unique_keys(free_rows, key).get_indexer(_unique_keys(unmatched, key))
+    _require_one_entry(path, free_rows, unmatched, key, among_free)
+    matches[is_unmatched] = np.where(among_free == _NO_MATCH, _NO_MATCH, free[among_free])
+    return matches
+
+
+def _match_by_id(rows: pd.DataFrame, file_rows: pd.DataFrame, entry: str) -> np.ndarray:
+    """Return the position of the row with each id, provided that its entry and subject agree. `entry` is a column."""
+    if not file_rows["id"].is_unique:
+        return np.full(len(file_rows), _NO_MATCH)
+    matches = pd.Index(rows["row_id"]).get_indexer(file_rows["id"])
+    matched = rows.iloc[matches].set_axis(file_rows.index)
+    same_entry = matched[entry].isna() | (matched[entry] == file_rows[entry])
+    lacks_subject = (matched["subject"] == "") | (file_rows["subject"] == "")
+    same_subject = lacks_subject | (matched["subject"].str.casefold() == file_rows["subject"].str.casefold())
+    return np.where(same_entry & same_subject, matches, _NO_MATCH)
+
+
+def _unique_keys(rows: pd.DataFrame, key: list[str]) -> pd.MultiIndex:
+    """Return each row's values of the `key` columns, and how many earlier rows have the same."""
+    parts = [rows[name].str.casefold() if name == "subject" else rows[name].astype("datetime64[s]") for name in key]
+    return pd.MultiIndex.from_arrays([*parts, rows.groupby(parts, dropna=False).cumcount()])
+
+
+def _require_one_entry(
+    path: Path, rows: pd.DataFrame, file_rows: pd.DataFrame, key: list[str], matches: np.ndarray
+) -> None:
+    """Raise an error if a line fits rows at several times, and no return confirms the one that it took."""
+    has_several = rows.groupby(key, dropna=False)["entry_time"].transform("nunique").to_numpy() > 1
+    is_unconfirmed = file_rows["return"].isna().to_numpy() | rows["return"].isna().to_numpy()[matches]
+    is_doubtful = (matches != _NO_MATCH) & has_several[matches] & is_unconfirmed
+    if is_doubtful.any():
+        line = file_rows.iloc[int(is_doubtful.argmax())]
+        raise InputError(
+            f"{path}: line {line['line']}: the study has rows of {line['subject']} at several times on "
+            f"{line['date'].date()}. Give the line its time of day, or its row's `id`."
+        )
+
+
+def _as_study_rows(file_rows: pd.DataFrame, taken_ids: pd.Series) -> pd.DataFrame:
+    """Return a file's rows as the study's. One with no id is named by its subject and entry, as 'ACME 2024-03-12'."""
+    if _has_times_of_day(file_rows):
+        entries = file_rows["entry_time"].to_numpy("M8[s]")
+    else:
+        entries = file_rows["date"].to_numpy("M8[D]")
+    spelled_entries = pd.Series(pc.cast(pa.array(entries), pa.string()), file_rows.index, "str")
+    names = (file_rows["subject"] + " " + spelled_entries).str.strip()
+    ids = file_rows["id"].where(file_rows["id"] != "", names)
+    all_ids = pd.concat([taken_ids, ids], ignore_index=True)
+    if not all_ids.is_unique:
+        earlier_uses = all_ids.groupby(all_ids).cumcount().to_numpy()[len(taken_ids) :]
+        ids = ids.where(earlier_uses == 0, ids + " #" + (earlier_uses + 1).astype(str))
+    return row_table(dict(file_rows.items()) | {"row_id": ids})
+
+
+def _require_same_outcomes(path: Path, lines: pd.DataFrame, rows: pd.DataFrame, positions: np.ndarray) -> None:
+    """Raise an error if a line's outcome isn't that of its row. `positions` has each line's row."""
+    differs = lines["target_direction"].to_numpy() * rows["target_direction"].to_numpy()[positions] < 0
+    for name in RETURN_COLUMNS:
+        differs |= np.abs(lines[name].to_numpy() - rows[name].to_numpy()[positions]) > _ROUNDING
     if differs.any():
         line = lines.iloc[int(differs.argmax())]
         raise InputError(
@@ -59,98 +173,12 @@ def _require_same_outcomes(path: Path, lines: pd.DataFrame, rows: pd.DataFrame, 
         )
 
 
-def _keys(rows: pd.DataFrame, columns: list[str]) -> pd.MultiIndex:
-    parts = [rows[name].str.casefold() if name == "subject" else rows[name].astype("datetime64[s]") for name in columns]
-    return pd.MultiIndex.from_arrays([*parts, rows.groupby(parts, dropna=False).cumcount()])
-
-
-def _has_times(rows: pd.DataFrame) -> bool:
-    return bool((rows["entry_time"] - rows["date"] != END_OF_DAY)[rows["date"].notna()].any())
-
-
-def _places_by_id(rows: pd.DataFrame, own: pd.DataFrame, entry: str) -> np.ndarray:
-    """Return the place of each of a file's rows by its id, or -1 unless the entry and subject match too."""
-    if not own["id"].is_unique:
-        return np.full(len(own), -1)
-    places = pd.Index(rows["row_id"]).get_indexer(own["id"])
-    theirs = rows.iloc[places].set_axis(own.index)
-    same_entry = theirs[entry].isna() | (theirs[entry] == own[entry])
-    unnamed = (theirs["subject"] == "") | (own["subject"] == "")
-    same_subject = unnamed | (theirs["subject"].str.casefold() == own["subject"].str.casefold())
-    return np.where(same_entry & same_subject, places, -1)
-
-
-def _require_one_entry(
-    path: Path, rows: pd.DataFrame, own: pd.DataFrame, shared: list[str], places: np.ndarray
-) -> None:
-    """Raise an error if a line fits rows at several times, and no return confirms the one that it took."""
-    has_several = rows.groupby(shared, dropna=False)["entry_time"].transform("nunique").to_numpy() > 1
-    is_unconfirmed = own["return"].isna().to_numpy() | rows["return"].isna().to_numpy()[places]
-    doubtful = (places >= 0) & has_several[places] & is_unconfirmed
-    if doubtful.any():
-        line = own.iloc[int(doubtful.argmax())]
-        raise InputError(
-            f"{path}: line {line['line']}: the study has rows of {line['subject']} at several times on "
-            f"{line['date'].date()}. Give the line its time of day, or its row's `id`."
-        )
-
-
-def _places(path: Path, rows: pd.DataFrame, own: pd.DataFrame) -> np.ndarray:
-    """Return the place of each of a file's rows among `rows`, or -1: by its id, else by its subject and dates."""
-    entry = "entry_time" if _has_times(rows) and _has_times(own) else "date"
-    places = _places_by_id(rows, own, entry)
-    free = np.setdiff1d(np.arange(len(rows)), places)
-    if places.min() >= 0 or not len(free):
-        return places
-    shared = [entry]
-    if (own["subject"] != "").any() or not rows[entry].is_unique:
-        shared.append("subject")
-    if rows["outcome_date"].notna().all() and own["outcome_date"].notna().all():
-        shared.append("outcome_date")
-    rows, own = rows.iloc[free], own[places < 0]
-    by_key = _keys(rows, shared).get_indexer(_keys(own, shared))
-    _require_one_entry(path, rows, own, shared, by_key)
-    places[places < 0] = np.where(by_key >= 0, free[by_key], -1)
-    return places
-
-
-def _as_rows(own: pd.DataFrame, taken: pd.Series) -> pd.DataFrame:
-    entries = own["entry_time"].to_numpy("M8[s]") if _has_times(own) else own["date"].to_numpy("M8[D]")
-    spelled = pa.array(entries).cast(pa.string()).dictionary_encode()
-    named = (own["subject"] + " " + pd.Series(pc.cast(spelled, pa.string()), own.index, "str")).str.strip()
-    ids = own["id"].where(own["id"] != "", named)
-    every = pd.concat([taken, ids], ignore_index=True)
-    if not every.is_unique:
-        repeat = every.groupby(every).cumcount().to_numpy()[len(taken) :]
-        ids = ids.where(repeat == 0, ids + " #" + (repeat + 1).astype(str))
-    return own[_ROW_COLUMNS].assign(
-        row_id=ids, prompt="", text="", masked_prompt="", subject_id="", earliest=own["date"]
-    )
-
-
-def _fill_in_outcomes(rows: pd.DataFrame, own: pd.DataFrame, places: np.ndarray) -> None:
-    """Give the rows what only this file knows of their outcomes."""
-    lacking = {"return": rows["return"].isna(), "target_direction": rows["is_open"], "is_open": rows["is_open"].copy()}
-    lacking["tradable_return"] = rows["tradable_return"].isna()
+def _fill_in_outcomes(rows: pd.DataFrame, file_rows: pd.DataFrame, matches: np.ndarray) -> None:
+    """Give the rows, in place, what only this file knows of their outcomes."""
+    was_open = rows["is_open"].to_numpy(copy=True)
+    lacking = {name: rows[name].isna().to_numpy() for name in RETURN_COLUMNS}
+    lacking |= {"target_direction": was_open, "is_open": was_open}
     for name, is_lacking in lacking.items():
-        filled = is_lacking.to_numpy()[places]
-        if filled.any():
-            rows.loc[places[filled], name] = own[name].to_numpy()[filled]
-
-
-def with_imported(
-    rows: pd.DataFrame | None, files: Mapping[Path, pd.DataFrame]
-) -> tuple[pd.DataFrame, dict[Path, np.ndarray]]:
-    """Return the rows, with any that only these files have, and for each file the place of each line's row."""
-    places = {}
-    for path, lines in files.items():
-        own, row = _own_rows(lines)
-        found = np.full(len(own), -1) if rows is None else _places(path, rows, own)
-        added = _as_rows(own[found < 0], pd.Series([], dtype="str") if rows is None else rows["row_id"])
-        found[found < 0] = np.arange(len(added)) + (0 if rows is None else len(rows))
-        rows = pd.concat([rows, added], ignore_index=True)
-        places[path] = found[row].astype(np.int32)
-        _require_same_outcomes(path, lines, rows, places[path])
-        _fill_in_outcomes(rows, own, found)
-    assert rows is not None
-    return rows, places
+        is_filled = is_lacking[matches]
+        if is_filled.any():
+            rows.loc[matches[is_filled], name] = file_rows[name].to_numpy()[is_filled]
