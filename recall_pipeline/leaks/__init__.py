@@ -1,0 +1,1 @@
+"""Hindsight in the prompts, found from the rows alone, with no model."""

@@ -1,0 +1,39 @@
+"""What the search for hindsight found, as it is stored."""
+
+from dataclasses import dataclass, field
+
+EXAMPLES = 3
+_CHARACTERS_AROUND = 70
+
+
+@dataclass(frozen=True)
+class LeakyRow:
+    """A row whose prompt seems to know its outcome. `outcome` is its return, or None if it has only a direction."""
+
+    row_id: str
+    excerpt: str
+    direction: int
+    outcome: float | None
+
+
+@dataclass(frozen=True)
+class Leak:
+    """`evidence` is a sentence with the figures that show the leak."""
+
+    evidence: str
+    examples: list[LeakyRow]
+
+
+@dataclass(frozen=True)
+class Hindsight:
+    """The leaks in a study's prompts. Rows with no prompts can't be searched."""
+
+    searched: bool = False
+    leaks: list[Leak] = field(default_factory=list)
+
+
+def excerpt(prompt: str, position: int) -> str:
+    """Return the part of a prompt around this position, on one line."""
+    start, end = max(position - _CHARACTERS_AROUND, 0), position + _CHARACTERS_AROUND
+    text = " ".join(prompt[start:end].split())
+    return f"{'...' if start else ''}{text}{'...' if end < len(prompt) else ''}"
