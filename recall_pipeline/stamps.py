@@ -54,6 +54,9 @@ class Stored:
         """Return the path of the file with this name, or else of the first."""
         return next(self.root / each for each in self.stamp.files if name in (None, Path(each).name))
 
+    def has(self, name: str) -> bool:
+        return any(Path(each).name == name for each in self.stamp.files)
+
     def table(self, name: str | None = None, **options: Any) -> pd.DataFrame:
         return pd.read_parquet(self.path(name), **options)
 

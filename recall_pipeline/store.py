@@ -181,5 +181,9 @@ class Store:
         return self.root / "ledger" / "ledger.jsonl"
 
     @property
+    def trials(self) -> Path:
+        return self.root / "trials.json"
+
+    @property
     def discovered(self) -> Path:
         return self.cache.parent / "discovered.json"

@@ -13,6 +13,7 @@ from recall_pipeline.rows.imported.answer_columns import USUAL_NAMES
 _SETTINGS = (
     "rank_by",
     "cost_bps",
+    "trials",
     "horizon",
     "neutral",
     "date_order",

@@ -70,6 +70,7 @@ def _add_audit(commands: Any) -> None:
         "--cutoff", metavar="DATE", help="or live; for models with none in the file; default: the registry's"
     )
     audit.add_argument("--rank-by", choices=["ic", "timing", "sharpe", "accuracy", "brier"], help="default: ic")
+    audit.add_argument("--trials", type=int, metavar="N", help="at least this many variants were tried on these rows")
     audit.add_argument("--cost-bps", type=float, metavar="X", help="charged on turnover (default 0)")
     audit.add_argument(
         "--column", action="append", default=[], metavar="ROLE=NAME", help="such as signal=alpha; may be repeated"

@@ -81,7 +81,7 @@ def settings_version(context: AssetContext) -> str:
     study = context.study
     files = list(study.input_hashes.values())[1:]
     shared = study.settings.model_dump(
-        exclude={"models", "providers", "watch", "max_new_per_day", "automate", "rank_by", "cost_bps"}
+        exclude={"models", "providers", "watch", "max_new_per_day", "automate", "rank_by", "cost_bps", "trials"}
     )
     return digest(model_settings(context), files, shared, study.reference and identity(study.reference), study.limit)
 

@@ -14,7 +14,13 @@ from recall_pipeline.report import overview
 
 # What all models share.
 
-evaluation_rows = Asset(shared_inputs.evaluation_rows, INPUTS, [], dependencies.rows_settings)
+evaluation_rows = Asset(
+    shared_inputs.evaluation_rows,
+    INPUTS,
+    [],
+    dependencies.rows_settings,
+    checks={"no_hindsight": "Fails if the prompts seem to know their own outcomes."},
+)
 control_corpus = Asset(
     shared_inputs.control_corpus, INPUTS, [evaluation_rows], partial(corpus_settings, key="oos_control")
 )

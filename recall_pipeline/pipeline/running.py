@@ -12,11 +12,13 @@ from filelock import Timeout
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import InputError, ModelError, require_extra
 from recall_pipeline.forward.ledger import Ledger
+from recall_pipeline.leaks.trial_record import read_trials
 from recall_pipeline.locations import celery_broker
 from recall_pipeline.pipeline import failures
 from recall_pipeline.pipeline.asset import AssetContext, Snapshot, materialise
 from recall_pipeline.pipeline.graph import evaluation_rows, is_published, model_answers, model_evaluation, report, top3
 from recall_pipeline.pipeline.quotes import plan_models, require_within_budgets
+from recall_pipeline.pipeline.steps.shared_inputs import search_for_hindsight
 from recall_pipeline.pipeline.workload import Workload
 from recall_pipeline.results.types import Result
 from recall_pipeline.rows.imported.predictions import AnswerFile
@@ -98,6 +100,7 @@ def _prepare(context: AssetContext, inputs: Inputs, due: Sequence[str]) -> Workl
         require_extra("local", "torch", "transformers")
     for line in inputs.advice:
         log.info("Note: %s", line)
+    hindsight = search_for_hindsight(inputs)
 
     snapshot = Snapshot(context)
     to_ask = [model_id for model_id in due if not snapshot.is_finished(model_answers, model_id)]
@@ -111,7 +114,7 @@ def _prepare(context: AssetContext, inputs: Inputs, due: Sequence[str]) -> Workl
     for each in plans:
         if each.error and each.model:
             failures.record(context.for_model(each.model.id), each.error, str(each.error))
-    materialise(evaluation_rows, context, already_read=inputs)
+    materialise(evaluation_rows, context, already_read=(inputs, hindsight))
 
     seconds = {model_id: 0.0 for model_id in due if kinds[model_id].is_remote}
     seconds |= {each.source.id: each.quote.seconds for each in plans}
@@ -146,7 +149,8 @@ def bring_up_to_date(
     if _models_to_run(context, model_ids, run_all) is not None:
         if not rows_from_asset:
             inputs = checked_inputs(context.study, files)  # Bad input is refused before the folder is touched.
-        Ledger.of(context.store)  # So is a broken ledger, before any model is called.
+        Ledger.of(context.store)  # So is a broken ledger or record of trials, before any model is called.
+        read_trials(context.store)
     with exclusive_access(context.store):
         # Another command may have written to the folder while this one waited.
         due = _models_to_run(context, model_ids, run_all)

@@ -73,7 +73,7 @@ class Leaderboard:
 
     On those rows, `baseline` is the accuracy of always giving the commonest answer, and `to_beat` is the measure with
     no edge. `detectable_edge` is for the model with the most rows. `dates_to_separate` is how many more shared dates
-    would tell the top two apart, if their gap is real.
+    would tell the top two apart, if their gap is real. `trials` is how many variants the correction counted.
     """
 
     measure: str
@@ -87,6 +87,7 @@ class Leaderboard:
     detectable_edge: float | None
     dates_to_separate: int | None
     challenges: list[Challenge] = field(default_factory=list)
+    trials: int = 0
 
     @property
     def has_one_window(self) -> bool:

@@ -14,7 +14,7 @@ from recall_pipeline.memory.verdict import decide
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.mia.trust_result import LINKS_THAT_ARE_SIGNS
 from recall_pipeline.ranking.board import Leaderboard
-from recall_pipeline.ranking.leaderboard import rank
+from recall_pipeline.ranking.leaderboard import NO_OTHER_TRIALS, OtherTrials, rank
 from recall_pipeline.ranking.measures import IC, MEASURES
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.stats.periods import Period
@@ -98,7 +98,9 @@ def _joins_masked_leaderboard(model: RankingEntry, standing: tuple[str, str] | N
     return standing[0] == "waiting" and model.mask.status != "leaks"
 
 
-def judge(models: Sequence[RankingEntry], forecaster: ModelSignal, rank_by: str = "ic") -> Judgement:
+def judge(
+    models: Sequence[RankingEntry], forecaster: ModelSignal, rank_by: str = "ic", others: OtherTrials = NO_OTHER_TRIALS
+) -> Judgement:
     """Return each model's verdict on memory, who is not ranked and why, and the clean and the masked leaderboard.
 
     `forecaster` is the control with no language model, and `rank_by` names the measure.
@@ -122,7 +124,7 @@ def judge(models: Sequence[RankingEntry], forecaster: ModelSignal, rank_by: str 
     # Masked answers are kept without their probabilities.
     masked_measure = IC if MEASURES[rank_by].needs_probabilities else MEASURES[rank_by]
     return Judgement(
-        leaderboard=rank(ranked, rank_by, entrants) if ranked else None,
+        leaderboard=rank(ranked, rank_by, entrants, others=others) if ranked else None,
         provisional=rank(masked, masked_measure.name, on_all_rows=True) if has_masked_board else None,
         memory=memory,
         unranked=unranked,

@@ -22,6 +22,23 @@ _LATER_DATES, _LATER_DAYS = 3, dt.timedelta(days=90)
 
 
 @dataclass(frozen=True)
+class OtherTrials:
+    """The variants that were tried on these rows besides the present models.
+
+    `last_judged` has a day for each that was recorded. The study says that there were at least `stated` in all.
+    """
+
+    last_judged: Sequence[dt.date] = ()
+    stated: int = 1
+
+    def total(self, entrants: int) -> int:
+        return max(entrants + len(self.last_judged), self.stated)
+
+
+NO_OTHER_TRIALS = OtherTrials()
+
+
+@dataclass(frozen=True)
 class _Record:
     """One model on its own rows. `baseline` is what no skill scores there, or None if that is simply zero."""
 
@@ -69,14 +86,6 @@ class _Pairs:
     tail: float
 
 
-def _with_holm(p_values: list[float], tests: int) -> list[float]:
-    """Return the p-values with Holm's correction for this many tests, which may be more than were made."""
-    made = len(p_values)
-    # A test that was not made counts as one that found nothing.
-    not_made = [1.0] * (tests - made)
-    return holm(p_values + not_made)[:made]
-
-
 def _compare_all(measure: Measure, records: Mapping[str, _Record], entrants: int) -> _Pairs:
     tests = {}
     for first, second in combinations(records.values(), 2):
@@ -85,7 +94,7 @@ def _compare_all(measure: Measure, records: Mapping[str, _Record], entrants: int
         if test:
             tests[first.model.id, second.model.id] = test
     count = max(math.comb(entrants, 2), 1)
-    adjusted = _with_holm([test.gap.p_nonzero for test in tests.values()], count)
+    adjusted = holm([test.gap.p_nonzero for test in tests.values()], count)
     decided = [pair for pair, p in zip(tests, adjusted, strict=True) if p < ALPHA]
     wins = {(a, b) if tests[a, b].gap.value > 0 else (b, a) for a, b in decided}
     return _Pairs(tests | {(b, a): test.reversed() for (a, b), test in tests.items()}, wins, ALPHA / 2 / count)
@@ -180,13 +189,35 @@ def _detectable_edge(measure: Measure, records: Sequence[_Record], entrants: int
     return edge if edge <= room else None
 
 
+def _has_live_edge_alone(measure: Measure, record: _Record, entrants: int, others: OtherTrials) -> bool:
+    """Return whether its live rows show an edge by themselves, once the trials that ended before them are left out.
+
+    Those trials can't have helped to choose a model that is lucky on the live rows.
+    """
+    model, timeline = record.model, record.model.backtest.panel.timeline
+    if model.live is None or not (record.rows & model.live & timeline.dated).any():
+        return False
+    began = timeline.dates[record.rows & model.live & timeline.dated].min().item()
+    count = entrants + sum(day > began for day in others.last_judged)
+    if not (record.rows & ~model.live).any():  # The study's stated number can only be about these rows.
+        count = max(count, others.stated)
+    if count >= others.total(entrants):
+        return False
+    live = _Record.of(measure, replace(model, backtest=model.backtest.restricted_to(model.live)), record.period)
+    return _p_edge(measure, live) * count < ALPHA
+
+
 def rank(
-    models: Sequence[RankingEntry], rank_by: str = "ic", entrants: int = 0, on_all_rows: bool = False
+    models: Sequence[RankingEntry],
+    rank_by: str = "ic",
+    entrants: int = 0,
+    on_all_rows: bool = False,
+    others: OtherTrials = NO_OTHER_TRIALS,
 ) -> Leaderboard:
     """Return the leaderboard: the models in order of their lower 95% bound, with each paired test's winner first.
 
     Each is scored on the rows after its own cutoff, or with `on_all_rows` on all. The tests of edges, and those of
-    pairs, each get Holm's correction. It counts the `entrants` that these models were chosen from.
+    pairs, each get Holm's correction. It counts the `entrants` that these models were chosen from, and `others`.
     """
     measure = MEASURES[rank_by]
     panel, entrants = models[0].backtest.panel, max(entrants, len(models))
@@ -194,10 +225,14 @@ def rank(
     records = {
         model.id: _Record.of(measure, model, ALWAYS if on_all_rows else Period(model.cutoff.cutoff)) for model in models
     }
-    pairs = _compare_all(measure, records, entrants)
+    trials = others.total(entrants)
+    pairs = _compare_all(measure, records, trials)
     order = _in_order(records, pairs.wins)
-    p_edges = _with_holm([_p_edge(measure, records[key]) for key in order], entrants)
-    places = [_place(measure, records[key], p < ALPHA, order, pairs) for key, p in zip(order, p_edges, strict=True)]
+    p_edges = holm([_p_edge(measure, records[key]) for key in order], trials)
+    places = []
+    for key, p in zip(order, p_edges, strict=True):
+        has_edge = p < ALPHA or _has_live_edge_alone(measure, records[key], entrants, others)
+        places.append(_place(measure, records[key], has_edge, order, pairs))
 
     rows = np.any([record.rows for record in records.values()], axis=0)
     asked = np.any(
@@ -214,7 +249,8 @@ def rank(
         baseline=panel.timeline.dependence.share(panel.directions[asked] == majority, asked),
         to_beat=abs(baseline.estimate.value) if baseline else 0.0,
         places=places,
-        detectable_edge=_detectable_edge(measure, list(records.values()), entrants),
+        detectable_edge=_detectable_edge(measure, list(records.values()), trials),
         dates_to_separate=more_dates_to_decide(pairs.tests[order[0], order[1]], pairs.tail) if is_close else None,
         challenges=_challenges(measure, places, pairs),
+        trials=trials,
     )

@@ -81,9 +81,13 @@ def wilson(share: float, size: float, quantile: float) -> Interval:
     return Interval(share, max(min(centre - half_width, share), 0.0), min(max(centre + half_width, share), 1.0))
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Return the p-values adjusted for multiple tests by Holm's step-down method, in the order given."""
+def holm(p_values: Sequence[float], tests: int = 0) -> list[float]:
+    """Return the p-values adjusted by Holm's step-down correction for many tests, in the order given.
+
+    If there were more `tests` than p-values, each of the others counts as one that found nothing.
+    """
     order = np.argsort(p_values)
+    remaining = max(tests, len(order)) - np.arange(len(order))
     adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * remaining)
     return np.minimum(adjusted, 1).tolist()

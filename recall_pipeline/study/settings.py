@@ -42,6 +42,7 @@ class Settings(Layout):
     rows: str | None = None
     rank_by: Annotated[Literal["ic", "timing", "sharpe", "accuracy", "brier"], BeforeValidator(lowered)] = "ic"
     cost_bps: float = Field(default=0, ge=0, lt=10_000)
+    trials: int = Field(default=1, ge=1, le=1_000_000)
     cutoffs: str = "documented"
     masked: Masked | None = None
     race: Race | None = None

@@ -1,10 +1,17 @@
 """What one model's answers show on their own."""
 
+import datetime as dt
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from recall_pipeline.asking.metadata import AnswerMetadata, Planting, Reference
+from recall_pipeline.leaks.trial_record import record_trial
+from recall_pipeline.leaks.trials import trial_of
 from recall_pipeline.memory.findings import EffectiveCutoff
 from recall_pipeline.memory.signs import explained, has_proof
+from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.mia.calibrator import Coefficients
 from recall_pipeline.mia.control import ControlBaseline
 from recall_pipeline.mia.features import MIN_K_PP_FLOOR
@@ -19,7 +26,9 @@ from recall_pipeline.results.assessment import Fitted, assess
 from recall_pipeline.results.exhibits import Details, details
 from recall_pipeline.results.types import Assessment
 from recall_pipeline.stamps import Check, Stored
-from recall_pipeline.store import write_json, write_parquet
+from recall_pipeline.store import digest, write_json, write_parquet
+
+TRIAL = "trial.json"
 
 
 def _memory_check(assessment: Assessment) -> Check:
@@ -57,6 +66,21 @@ def _notes(assessment: Assessment, rows_asked: int, exhibits: Details) -> dict[s
     for chart in exhibits.charts:
         notes[chart.title] = {"md": f"![{chart.title}]({charts.address(chart, charts.PHONE)})\n\n{chart.caption}"}
     return notes
+
+
+def _record_trial(
+    context: AssetContext, rows: pd.DataFrame, panel: Panel, records: pd.DataFrame, assessment: Assessment
+) -> list[Path]:
+    """Record the model as a trial, if it could be chosen. Return its own copy of that record, or no file."""
+    clean = records["asked"].to_numpy()
+    if not assessment.live_only:
+        clean = clean & panel.timeline.clean(assessment.reach.cutoff)
+    if context.model.planted or assessment.barred or clean.sum() < context.study.settings.min_clean_rows:
+        return []
+    today, wording = dt.datetime.now(dt.UTC).date(), digest(context.model.source.wording())[:16]
+    trial = trial_of(context.model.id, wording, today, rows, records["signal"].to_numpy(), clean)
+    record_trial(context.store, trial)
+    return [write_json(context.path(TRIAL), trial)]
 
 
 def model_evaluation(
@@ -111,6 +135,7 @@ def model_evaluation(
         write_json(context.path("evaluation.json"), assessment),
         write_json(context.path("details.json"), exhibits),
         write_json(context.path(calibrated.FILE), guard),
+        *_record_trial(context, rows, panel, records, assessment),
     ]
     notes = _notes(assessment, int(records["asked"].sum()), exhibits)
     return AssetOutput(files, notes, _checks(assessment))

@@ -11,13 +11,17 @@ from recall_pipeline.asking.selection import minimums
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.live_record import live_record
 from recall_pipeline.forward.live_rows import LiveAnswers
+from recall_pipeline.leaks.trial_record import read_trials
+from recall_pipeline.leaks.trials import Trial, earlier_trials
 from recall_pipeline.pipeline.asset import AssetContext, AssetOutput, NotReady
 from recall_pipeline.pipeline.failures import failure_of, is_abandoned
 from recall_pipeline.pipeline.last_report import PAGE, STANDINGS, keeps_last_report, mark, with_last_known
+from recall_pipeline.pipeline.steps.evaluation import TRIAL
 from recall_pipeline.pipeline.steps.live import ledger_summary, live_answers
 from recall_pipeline.pipeline.steps.model_calls import REFERENCE
 from recall_pipeline.pipeline.steps.shared_inputs import CARRIED, exposures_for, forecast_for, rows_and_panel
 from recall_pipeline.ranking.judge import judge
+from recall_pipeline.ranking.leaderboard import OtherTrials
 from recall_pipeline.report import markdown, overview, page
 from recall_pipeline.report.advice.recommendation import verdict
 from recall_pipeline.report.charts import charts
@@ -48,13 +52,13 @@ def _without_result(context: AssetContext) -> ModelResult:
 
 
 def ranking_settings(context: AssetContext) -> list[Any]:
-    """Return what the ranking depends on besides its upstream assets: the study, the failures and the ledger."""
+    """Return what the ranking depends on besides its upstream assets: the study, failures, ledger and trials."""
     failures = []
     for model_id in context.study.models:
         failure = failure_of(context.for_model(model_id))
         failures.append((model_id, failure.message if failure else None))
-    ledger = context.store.ledger
-    return [context.study.input_hashes, context.study.discoveries, failures, ledger.exists() and file_digest(ledger)]
+    records = [file_digest(path) for path in (context.store.ledger, context.store.trials) if path.exists()]
+    return [context.study.input_hashes, context.study.discoveries, failures, records]
 
 
 def _records(
@@ -63,6 +67,12 @@ def _records(
     """Return a model's records in the order of the rows, with its live answers as they were recorded."""
     records = standings.beside(stored.table(columns=columns), rows["row_id"])
     return live.applied_to(records) if live else records
+
+
+def _other_trials(context: AssetContext, done: dict[str, Stored]) -> OtherTrials:
+    present = [stored.value(Trial, TRIAL) for stored in done.values() if stored.has(TRIAL)]
+    earlier = earlier_trials(read_trials(context.store), present)
+    return OtherTrials([trial.last_judged for trial in earlier], context.study.settings.trials)
 
 
 def _rank(
@@ -86,7 +96,7 @@ def _rank(
         model = study.models[model_id]
         entries[model_id] = standings.ranking_entry(model, assessment, records, panel, least, settings.cost_bps)
     forecaster = forecaster_of(panel, forecast_for(rows, forecast), settings.cost_bps)
-    judgement = judge(list(entries.values()), forecaster, settings.rank_by)
+    judgement = judge(list(entries.values()), forecaster, settings.rank_by, _other_trials(context, done))
     lines = {line.model: line for line in result.models}
     for model_id, assessment in assessments.items():
         p_memorized = None

@@ -1,5 +1,6 @@
 """The assets that all models share."""
 
+import logging
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 import pandas as pd
 
 from recall_pipeline.asking.questions import questions as all_questions
+from recall_pipeline.leaks.findings import Hindsight
+from recall_pipeline.leaks.hindsight import find_hindsight, warning_lines
+from recall_pipeline.leaks.trial_record import start_record
 from recall_pipeline.memory.forecaster import forecaster_signal
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.pipeline.asset import AssetContext, AssetOutput
@@ -21,11 +25,14 @@ from recall_pipeline.rows.inputs import (
     read_inputs,
     require_outcomes,
 )
-from recall_pipeline.stamps import Stored
+from recall_pipeline.stamps import Check, Stored
 from recall_pipeline.store import write_json, write_parquet
+from recall_pipeline.text import printable
 
+log = logging.getLogger(__name__)
 OPEN_ROWS = "open_rows.parquet"
 IMPORTED_OPEN_ANSWERS = "imported_open_answers.parquet"
+HINDSIGHT = "hindsight.json"
 CARRIED = "carried_columns.parquet"
 
 
@@ -64,11 +71,24 @@ def forecast_for(rows: pd.DataFrame, control_forecast: Stored) -> Any:
     return table["signal"].to_numpy(float)[positions_of(rows["row_id"], table["row_id"])]
 
 
+def search_for_hindsight(inputs: Inputs) -> Hindsight:
+    """Search the prompts, and warn of any leak. It needs no model, so it is done before any is called."""
+    hindsight = find_hindsight(inputs.rows)
+    for line in warning_lines(hindsight):
+        log.warning("%s", printable(line))
+    return hindsight
+
+
 def evaluation_rows(
-    context: AssetContext, *, rows: pd.DataFrame | None = None, already_read: Inputs | None = None
+    context: AssetContext, *, rows: pd.DataFrame | None = None, already_read: tuple[Inputs, Hindsight] | None = None
 ) -> AssetOutput:
     """The study's dated questions and their outcomes, as read and checked, with any imported answers."""
-    inputs = already_read or read_inputs(context.study, rows)
+    if already_read:
+        inputs, hindsight = already_read
+    else:
+        inputs = read_inputs(context.study, rows)
+        hindsight = search_for_hindsight(inputs)
+    start_record(context.store, context.path("evaluation_rows.parquet"), inputs.rows)
     migrations.write_guard_files(context.store)
     files = [
         write_parquet(context.path("evaluation_rows.parquet"), inputs.rows),
@@ -76,12 +96,15 @@ def evaluation_rows(
         write_imported(context.path("imported_answers.parquet"), inputs.imported),
         write_imported(context.path(IMPORTED_OPEN_ANSWERS), inputs.imported_open),
         write_parquet(context.path("exposures.parquet"), inputs.exposures),
+        write_json(context.path(HINDSIGHT), hindsight),
         write_carried(context.path(CARRIED), inputs.carried),
         write_json(context.path("rows.json"), RowNotes(inputs.cutoffs, inputs.advice, inputs.live_only)),
     ]
     notes = {"dagster/row_count": len(inputs.rows), "dates": inputs.rows["date"].nunique()}
     notes |= {"open rows": len(inputs.open_rows), "advice": " ".join(inputs.advice) or "none"}
-    return AssetOutput(files, notes)
+    evidence = " ".join(leak.evidence for leak in hindsight.leaks)
+    no_evidence = "No prompt seems to know its outcome." if hindsight.searched else "There are no prompts to search."
+    return AssetOutput(files, notes, {"no_hindsight": Check(not evidence, evidence or no_evidence, grave=True)})
 
 
 def _corpus(context: AssetContext, evaluation_rows: Stored, key: str, name: str) -> AssetOutput:
