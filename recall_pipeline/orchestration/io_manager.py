@@ -7,7 +7,8 @@ import pandas as pd
 
 from recall_pipeline.orchestration.resources import StudyResource
 from recall_pipeline.pipeline.asset import RESULTS, Snapshot
-from recall_pipeline.pipeline.graph import ASSETS, top3
+from recall_pipeline.pipeline.graph import ASSETS, model_forecast, top3
+from recall_pipeline.pipeline.steps.forward import positions
 from recall_pipeline.results.exports import summary
 from recall_pipeline.results.types import Result
 from recall_pipeline.stamps import Stored
@@ -39,7 +40,9 @@ class StudyIOManager(dg.IOManager):
             tables = []
             for model_id in context.asset_partition_keys:
                 stored = snapshot.current(asset, model_id) if model_id in snapshot.context.study.models else None
-                if stored:
+                if stored and asset is model_forecast:
+                    tables.append(positions(snapshot.context, model_id, stored))
+                elif stored:
                     tables.append(_as_table(stored).assign(model=model_id))
             if tables:
                 return pd.concat(tables, ignore_index=True)

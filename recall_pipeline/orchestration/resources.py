@@ -9,7 +9,7 @@ import msgspec
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.locations import out_path, study_path
-from recall_pipeline.pipeline.asset import MODEL_SETTINGS, STUDY, UNFINISHED_MODELS, AssetContext
+from recall_pipeline.pipeline.asset import LAST_RANKING, LEDGER, MODEL_SETTINGS, STUDY, UNFINISHED_MODELS, AssetContext
 from recall_pipeline.pipeline.dependencies import settings_version
 from recall_pipeline.store import Store, digest, read_json_if_any, write_json
 from recall_pipeline.study.load import Overrides, load_study, read_settings
@@ -112,8 +112,9 @@ class StudyResource(dg.ConfigurableResource):
         study_version = digest(study.input_hashes, versions)
         if self._last_observed(instance, STUDY) == study_version:
             return
-        if self._last_observed(instance, UNFINISHED_MODELS) is None:
-            report_version(instance, self.names.key(UNFINISHED_MODELS), "none")
+        for name in (UNFINISHED_MODELS, LEDGER, LAST_RANKING):
+            if self._last_observed(instance, name) is None:
+                report_version(instance, self.names.key(name), "none")
         for model_id, version in versions.items():
             if self._last_observed(instance, MODEL_SETTINGS, model_id) != version:
                 report_version(instance, self.names.key(MODEL_SETTINGS), version, model_id)

@@ -23,7 +23,10 @@ from recall_pipeline.orchestration.resources import (
 )
 from recall_pipeline.pipeline import failures
 from recall_pipeline.pipeline.asset import (
+    FORWARD,
     INPUTS,
+    LAST_RANKING,
+    LEDGER,
     MODEL_SETTINGS,
     RESULTS,
     STUDY,
@@ -33,7 +36,14 @@ from recall_pipeline.pipeline.asset import (
     NotReady,
     materialise,
 )
-from recall_pipeline.pipeline.graph import ASSETS, evaluation_rows, model_answers, model_evaluation, top3
+from recall_pipeline.pipeline.graph import (
+    ASSETS,
+    evaluation_rows,
+    model_answers,
+    model_evaluation,
+    model_forecast,
+    top3,
+)
 from recall_pipeline.pipeline.last_report import on_unreadable_study
 from recall_pipeline.results.types import Failure, Result
 from recall_pipeline.stamps import Check, Stored
@@ -177,6 +187,7 @@ def _definition(
         group_name=names.of(asset.group),
         code_version=asset.code_version,
         partitions_def=partitions,
+        op_tags={"dagster/priority": 1} if asset.group == FORWARD else None,  # It has a deadline.
         deps=[names.key(name) for name in [*asset.all_external_deps, *(each.name for each in asset.upstream)]],
         ins={"rows": dg.AssetIn(rows)} if rows and asset is evaluation_rows else None,
         required_resource_keys={resource},
@@ -205,6 +216,17 @@ def asset_definitions(names: Names, models: dg.PartitionsDefinition, rows: dg.As
                 names.key(UNFINISHED_MODELS),
                 description=f"Keeps the results unsynced while a model has none. {display.links(names)}",
                 group_name=names.of(RESULTS),
+            ),
+            dg.AssetSpec(
+                names.key(LEDGER),
+                description="The sealed answers of every forecast so far, with their questions and outcomes.",
+                group_name=names.of(FORWARD),
+                deps=[names.key(model_forecast.name)],
+            ),
+            dg.AssetSpec(
+                names.key(LAST_RANKING),
+                description="What top3 last published, however old. A forecast takes its leaders and blend from it.",
+                group_name=names.of(FORWARD),
             ),
             *(_definition(asset, names, models, rows) for asset in ASSETS.values()),
         ]

@@ -30,6 +30,9 @@ FORWARD = "forward_test"
 STUDY = "study"
 MODEL_SETTINGS = "model_settings"
 UNFINISHED_MODELS = "unfinished_models"
+# These two outlast a run. A morning's forecast and the ranking meet only through them, so neither waits for the other.
+LEDGER = "ledger"
+LAST_RANKING = "last_ranking"
 _GROUP_EXTERNAL_DEPS = {INPUTS: (STUDY,), PER_MODEL: (), RESULTS: (STUDY, UNFINISHED_MODELS), FORWARD: ()}
 
 

@@ -7,7 +7,17 @@ depends on. `orchestration` turns this list into Dagster's assets.
 from functools import partial
 
 from recall_pipeline.pipeline import dependencies
-from recall_pipeline.pipeline.asset import FORWARD, INPUTS, MODEL_SETTINGS, PER_MODEL, RESULTS, Asset, Snapshot
+from recall_pipeline.pipeline.asset import (
+    FORWARD,
+    INPUTS,
+    LAST_RANKING,
+    LEDGER,
+    MODEL_SETTINGS,
+    PER_MODEL,
+    RESULTS,
+    Asset,
+    Snapshot,
+)
 from recall_pipeline.pipeline.dependencies import corpus_settings, study_keys
 from recall_pipeline.pipeline.steps import calibration, evaluation, forward, model_calls, results, shared_inputs
 from recall_pipeline.report import overview
@@ -100,22 +110,25 @@ model_evaluation = Asset(
     external_deps=(MODEL_SETTINGS,),
 )
 
-# The forward test: each model's answers to the open rows, and the positions to take.
+# The forward test: each model's answers to the open rows, which go to the ledger, and the positions to take.
 
 model_forecast = Asset(
     forward.model_forecast, FORWARD, [evaluation_rows], dependencies.forecast_settings, external_deps=(MODEL_SETTINGS,)
 )
-forecasts = Asset(forward.forecasts, FORWARD, [evaluation_rows, model_forecast], fan_in=True)
+forecasts = Asset(
+    forward.forecasts, FORWARD, [evaluation_rows, model_forecast], fan_in=True, external_deps=(LAST_RANKING,)
+)
 
 # All models together.
 
 top3 = Asset(
     results.top3,
     RESULTS,
-    [evaluation_rows, control_forecast, reference_features, model_evaluation, model_forecast],
+    [evaluation_rows, control_forecast, reference_features, model_evaluation],
     results.ranking_settings,
     checks=overview.CHECKS,
     fan_in=True,
+    external_deps=(LEDGER,),
 )
 report = Asset(results.report, RESULTS, [top3], fan_in=True)
 

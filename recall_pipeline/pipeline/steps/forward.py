@@ -104,11 +104,18 @@ def _blend(context: AssetContext, evaluation_rows: Stored | None, tables: dict[s
     return forecast_file.table_of(_with_weights(context, answers, history))
 
 
+def positions(context: AssetContext, model_id: str, model_forecast: Stored) -> pd.DataFrame:
+    """Return a model's lines of forecasts.csv."""
+    history = partial(forecast_file.earlier_signals, context.store.root, model_id)
+    answers = model_forecast.table()
+    return forecast_file.table_of(_with_weights(context, answers, history)) if len(answers) else answers
+
+
 # Both assets are always made again, since that costs no call once the ledger has every answer.
 def model_forecast(
     context: AssetContext, evaluation_rows: Stored, *, questioning: OpenQuestioning | None = None
 ) -> AssetOutput:
-    """The model's signal and portfolio weight for each open row. Its answers are recorded in the ledger."""
+    """The model's answer to each open row, as it is recorded in the ledger."""
     path = context.path("forecast.parquet")
     if not open_row_count(evaluation_rows) or context.model.planted:
         return AssetOutput([write_parquet(path, forecast_file.no_forecasts())], {"dagster/row_count": 0}, retry=True)
@@ -124,16 +131,14 @@ def model_forecast(
         "no signal": int((~has_signal).sum()),
         "seal": questions.ledger.seal if questions.ledger.length else "none",
     }
-    history = partial(forecast_file.earlier_signals, context.store.root, context.model.id)
-    table = forecast_file.table_of(_with_weights(context, answers, history))
-    return AssetOutput([write_parquet(path, table)], notes, retry=True)
+    return AssetOutput([write_parquet(path, answers)], notes, retry=True)
 
 
 def forecasts(
     context: AssetContext, evaluation_rows: Stored | None, model_forecast: dict[str, Stored | None]
 ) -> AssetOutput:
     """forecasts.csv: the signals and weights of every model that has answered the open rows, and of their blend."""
-    tables = {model_id: stored.table() for model_id, stored in model_forecast.items() if stored}
+    tables = {model_id: positions(context, model_id, stored) for model_id, stored in model_forecast.items() if stored}
     tables = {model_id: table for model_id, table in tables.items() if len(table)}
     table = pd.concat([*tables.values(), _blend(context, evaluation_rows, tables)], ignore_index=True)
     files = [

@@ -187,7 +187,6 @@ def top3(
     control_forecast: Stored | None,
     reference_features: Stored | None,
     model_evaluation: dict[str, Stored | None],
-    model_forecast: dict[str, Stored | None],  # Only so that it runs first, and the ledger is complete.
 ) -> AssetOutput:
     """The ranking on clean rows: top3.md, summary.csv, records.parquet, result.json and manifest.json."""
     root = context.store.root
