@@ -9,8 +9,11 @@ import pandas as pd
 
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.stats.timeline import Timeline
+from recall_pipeline_tests.simulations import advice_trials
 from recall_pipeline_tests.simulations import analysis_trials as trials
 from recall_pipeline_tests.simulations.trials import rates
+
+TABLES = trials.TABLES | advice_trials.TABLES
 
 
 def on_real_returns(file: Path) -> dict[str, dict]:
@@ -34,11 +37,11 @@ def on_real_returns(file: Path) -> dict[str, dict]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"default: all of {', '.join(trials.TABLES)}")
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"default: all of {', '.join(TABLES)}")
     parser.add_argument("--studies", type=int, default=300)
     parser.add_argument("--returns", type=Path, help="a Parquet file with date, subject, sector and return")
     options = parser.parse_args()
-    tables = on_real_returns(options.returns) if options.returns else trials.TABLES
+    tables = on_real_returns(options.returns) if options.returns else TABLES
     for title in options.tables or tables:
         print(f"\n{title}")
         for name, trial in tables[title].items():

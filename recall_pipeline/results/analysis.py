@@ -1,7 +1,8 @@
 """From the ranking and each model's clean answers to what its edge is made of, and to the blend of the leaders."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,11 @@ from recall_pipeline.analysis.steadiness import steadiness
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.figures import FEWEST_BETS, figure
 from recall_pipeline.metrics.panel import Panel
+from recall_pipeline.ranking.board import Leaderboard
+from recall_pipeline.ranking.leaderboard import rank
 from recall_pipeline.ranking.ranking_entry import RankingEntry
-from recall_pipeline.results.analysis_types import Analysis, Blend, BlendRecord, Residual
+from recall_pipeline.results.analysis_types import Analysis, Blend, BlendRecord, Residual, Tradable
+from recall_pipeline.results.tradable import TradableReturns, profit_over_time, tradable_figures
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.estimates import holm
 from recall_pipeline.stats.periods import ALWAYS, Period
@@ -64,7 +68,10 @@ def analyse(
 
 
 def blend_record(
-    candidates: Mapping[str, CleanSignal], exposures: Exposures, spent: np.ndarray | None = None
+    candidates: Mapping[str, CleanSignal],
+    exposures: Exposures,
+    spent: np.ndarray | None = None,
+    tradable: TradableReturns | None = None,
 ) -> BlendRecord | None:
     """`spent` marks the rows on which the candidates were picked from a larger field. Those are not scored."""
     example = next(iter(candidates.values())).backtest
@@ -90,10 +97,13 @@ def blend_record(
         costs=costs(blend, ALWAYS),
         leader_costs=costs(leader, ALWAYS),
         residual=_residual(RankedBets(blend, ALWAYS), exposures),
+        tradable=tradable_figures(CleanSignal(blend, ALWAYS), tradable.backtest(blend), tradable) if tradable else None,
     )
 
 
-def _blend(result: Result, signals: Mapping[str, CleanSignal], exposures: Exposures) -> Blend | None:
+def _blend(
+    result: Result, signals: Mapping[str, CleanSignal], exposures: Exposures, tradable: TradableReturns | None
+) -> Blend | None:
     """Of the ranked models, but for any whose IC is too good to be true."""
     candidates = {line.model: signals[line.model] for line in result.ranked if "implausible" not in line.warnings}
     places = result.leaderboard.places if result.leaderboard else []
@@ -103,7 +113,8 @@ def _blend(result: Result, signals: Mapping[str, CleanSignal], exposures: Exposu
         return None
     # The finalists of a race did well on the dates of its rounds, early or late, or they wouldn't be here.
     raced = [signals[line.model].answered for line in result.scored if line.status == "eliminated"]
-    return Blend(members, len(candidates), blend_record(candidates, exposures, np.any(raced, 0) if raced else None))
+    spent = np.any(raced, 0) if raced else None
+    return Blend(members, len(candidates), blend_record(candidates, exposures, spent, tradable))
 
 
 def _corrected(analyses: dict[str, Analysis], result: Result) -> dict[str, Analysis]:
@@ -118,15 +129,53 @@ def _corrected(analyses: dict[str, Analysis], result: Result) -> dict[str, Analy
     }
 
 
-def _with(line: ModelResult, analysis: Analysis | None, clean: CleanSignal | None, by_timing: bool) -> ModelResult:
-    if analysis is None or clean is None:
-        return line
-    if by_timing and analysis.across_subjects and analysis.costs:
-        analysis = replace(analysis, timing_costs=costs(clean.backtest.of_the_market(), clean.period))
-    trading = analysis.timing_costs or analysis.costs
-    if line.rank and trading and trading.loses_money:
-        return replace(line, analysis=analysis, warnings=[*line.warnings, "unprofitable"])
-    return replace(line, analysis=analysis)
+def _with_edge_test(
+    found: Tradable,
+    entry: RankingEntry,
+    traded: Backtest,
+    board: Leaderboard,
+    exposures: Callable[[], Exposures | None],
+) -> Tradable:
+    """Return `found` with the tests of its edge and its residual edge.
+
+    Both have Bonferroni's correction for the number of models with an edge.
+    """
+    candidates, as_ranked = sum(place.beats_baseline for place in board.places), entry.as_ranked
+    place = rank([replace(as_ranked, backtest=traded)], board.measure, candidates).places[0]
+    residual = None
+    if place.beats_baseline and (named := exposures()):
+        residual = _residual(RankedBets(traded, Period(as_ranked.cutoff.cutoff)), named)
+    if residual:
+        residual = replace(residual, p=min(residual.p * candidates, 1.0))
+    return replace(found, score=place.score, shows_edge=place.beats_baseline, residual=residual)
+
+
+def _with_trading(
+    line: ModelResult,
+    analysis: Analysis,
+    entry: RankingEntry,
+    board: Leaderboard | None,
+    returns: TradableReturns | None,
+    tradable_exposures: Callable[[], Exposures | None],
+) -> ModelResult:
+    """Return the line with its analysis, to which is added what trading it would have made."""
+    clean = clean_signal(entry)
+    held, period = clean
+    by_timing = board is not None and board.measure == "timing" and analysis.across_subjects
+    if by_timing and analysis.costs:
+        analysis = replace(analysis, timing_costs=costs(held.of_the_market(), period))
+    if returns and (found := tradable_figures(clean, traded := returns.backtest(held), returns)):
+        if by_timing:
+            found = replace(found, timing_costs=costs(traded.of_the_market(), period))
+        if board and line.rank and board.places[line.rank - 1].beats_baseline:
+            found = _with_edge_test(found, entry, traded, board, tradable_exposures)
+        analysis = replace(analysis, tradable=found)
+        held = traded if analysis.rests_on_tradable else held
+    if not line.rank or not analysis.advised_costs:
+        return replace(line, analysis=analysis)
+    profit = profit_over_time(CleanSignal(held.of_the_market() if by_timing else held, period))
+    warnings = [*line.warnings, "unprofitable"] if analysis.advised_costs.loses_money else line.warnings
+    return replace(line, analysis=replace(analysis, profit=profit), warnings=warnings)
 
 
 def _subject_names(panel: Panel, subjects: pd.Series) -> list[str]:
@@ -136,11 +185,17 @@ def _subject_names(panel: Panel, subjects: pd.Series) -> list[str]:
 
 
 def with_analysis(
-    result: Result, entries: Mapping[str, RankingEntry], subjects: pd.Series, columns: pd.DataFrame, groups: str | None
+    result: Result,
+    entries: Mapping[str, RankingEntry],
+    subjects: pd.Series,
+    columns: pd.DataFrame,
+    groups: str | None,
+    tradable_returns: np.ndarray | None = None,
 ) -> Result:
     """`result` with each scored model's analysis and warning, and with the blend.
 
-    `subjects` and `columns` have a line for each row. The columns are the study's factors, and its `groups`.
+    `subjects`, `columns` and `tradable_returns` have a line for each row. The columns are the study's factors, and
+    its `groups`.
     """
     signals = {model: clean_signal(entry) for model, entry in entries.items()}
     panel = next(iter(signals.values())).backtest.panel
@@ -149,9 +204,21 @@ def with_analysis(
     fewest = {line.model: 1 if line.rank else FEWEST_BETS for line in result.models}
     found = {model: analyse(clean, exposures, names, fewest[model]) for model, clean in signals.items()}
     analyses = _corrected({model: analysis for model, analysis in found.items() if analysis}, result)
-    by_timing = result.leaderboard is not None and result.leaderboard.measure == "timing"
+    tradable = TradableReturns.of(panel, tradable_returns)
+
+    @cache
+    def tradable_exposures() -> Exposures | None:
+        return Exposures.of(tradable.panel, columns, groups) if tradable and exposures.named else None
+
+    def analysed(line: ModelResult) -> ModelResult:
+        if line.model not in analyses:
+            return line
+        analysis, entry = analyses[line.model], entries[line.model]
+        return _with_trading(line, analysis, entry, result.leaderboard, tradable, tradable_exposures)
+
     return replace(
         result,
-        models=[_with(line, analyses.get(line.model), signals.get(line.model), by_timing) for line in result.models],
-        blend=_blend(result, signals, exposures),
+        models=[analysed(line) for line in result.models],
+        blend=_blend(result, signals, exposures, tradable),
+        controls=exposures.named,
     )

@@ -37,6 +37,14 @@ def _analysis(analysis: Analysis | None) -> dict[str, float | None]:
     }
 
 
+def _tradable(analysis: Analysis | None) -> dict[str, float | None]:
+    found = analysis.tradable if analysis else None
+    return {
+        **_ends("tradable_ic", found.ic if found else None),
+        "tradable_sharpe": found.costs.net_sharpe.value if found and found.costs else None,
+    }
+
+
 def _line(model: ModelResult, trial: bool) -> dict[str, Any]:
     memory, found, clean = model.memory, model.assessment, model.clean
     return {
@@ -66,6 +74,9 @@ def _line(model: ModelResult, trial: bool) -> dict[str, Any]:
         "live_rows": (model.live.rows if model.live else 0) if memory else None,
         **_ends("live_ic", model.live.ic if model.live else None),
         **_analysis(model.analysis),
+        **_tradable(model.analysis),
+        "recommended": model.recommended,
+        "failed_checks": ";".join(model.failures),
     }
 
 
@@ -76,9 +87,8 @@ def summary(result: Result) -> pd.DataFrame:
     """A line a model, best first."""
     table = pd.DataFrame([_line(model, result.trial) for model in result.models], columns=SUMMARY_COLUMNS)
     texts = ("model", "warnings", "status", "memory", "effective_cutoff", "memory_end", "clean_from", "clean_to")
-    return table.astype(
-        {name: "Int64" if name in ("rank", "clean_rows", "live_rows") else float for name in table if name not in texts}
-    )
+    numbers = table.columns.drop([*texts, "recommended", "failed_checks"])
+    return table.astype({name: "Int64" if name in ("rank", "clean_rows", "live_rows") else float for name in numbers})
 
 
 def _cell(value: Any) -> Any:

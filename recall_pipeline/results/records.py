@@ -37,6 +37,7 @@ RECORDS = pa.schema(
         **dict.fromkeys(("entry_time", "exit_time"), pa.timestamp("s")),
         "live": pa.bool_(),
         "answered_at": pa.timestamp("s"),
+        "tradable_return": pa.float64(),
     }
 )
 _RECORDS_AT_ONCE = 250_000
@@ -47,6 +48,7 @@ def _published(model: ModelResult, own: pd.DataFrame, rows: pd.DataFrame) -> pa.
     is_live = own["live"] if "live" in own else np.zeros(len(own), bool)
     columns = {name: own[name] for name in own} | {
         **{name: rows[name] for name in ("target_direction", "subject", "return", "entry_time", "exit_time")},
+        "tradable_return": rows["tradable_return"],
         "date": rows["date"].to_numpy("datetime64[D]"),
         "model": pa.repeat(model.model, len(own)),
         "evidence": pa.repeat(model.assessment.abilities.evidence, len(own)),

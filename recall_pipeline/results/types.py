@@ -2,6 +2,7 @@
 
 import datetime as dt
 from dataclasses import dataclass, field
+from typing import Literal
 
 from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.backends.protocol import Abilities
@@ -70,13 +71,30 @@ class LastRanking:
 
 
 @dataclass(frozen=True)
+class Finding:
+    """What one of the advice's checks found.
+
+    `clause` is a few words for the verdict: what failed, or what could not be checked. A failure may raise a `warning`.
+    """
+
+    outcome: Literal["passed", "failed", "could not be made"]
+    sentence: str
+    clause: str = ""
+    warning: str | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome == "failed"
+
+
+@dataclass(frozen=True)
 class ModelResult:
     """`status` is ranked, planted, waiting, eliminated, removed, unusable, or one of UNFINISHED.
 
     `cutoff` is as declared.
 
     `clean` and `analysis` are on the rows after the model's own cutoff, and on its live rows. The other scores are on
-    all rows. `live` is None unless some answer of its has a recorded time.
+    all rows. `live` is None unless some answer of its has a recorded time. `checks` has each finding by its name.
     """
 
     model: str
@@ -104,11 +122,29 @@ class ModelResult:
     last_verdict: LastVerdict | None = None
     analysis: Analysis | None = None
     live: LiveRecord | None = None
+    checks: dict[str, Finding] = field(default_factory=dict)
+    recommended: bool = False
+
+    @property
+    def failures(self) -> dict[str, Finding]:
+        return {name: finding for name, finding in self.checks.items() if finding.has_failed}
+
+    @property
+    def has_edge(self) -> bool:
+        return "edge" in self.checks and not self.checks["edge"].has_failed
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether it has an edge that fails a check."""
+        return self.has_edge and bool(self.failures)
 
 
 @dataclass(frozen=True)
 class Result:
-    """`models` holds the ranked ones first, in order. `provisional` is the leaderboard on masked rows."""
+    """`models` holds the ranked ones first, in order. `provisional` is the leaderboard on masked rows.
+
+    `advice` has remarks on the rows, and `controls` names the study's factors and groups.
+    """
 
     verdict: str
     trial: bool
@@ -127,6 +163,14 @@ class Result:
     last_ranking: LastRanking | None = None
     blend: Blend | None = None
     ledger: LedgerSummary | None = None
+    controls: list[str] = field(default_factory=list)
+
+    def line_of(self, model_id: str) -> ModelResult:
+        return next(model for model in self.models if model.model == model_id)
+
+    @property
+    def recommended(self) -> ModelResult | None:
+        return next((model for model in self.models if model.recommended), None)
 
     @property
     def ranked(self) -> list[ModelResult]:

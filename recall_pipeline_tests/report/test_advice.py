@@ -9,13 +9,18 @@ import pytest
 from scipy.special import ndtr
 
 from recall_pipeline import audit
-from recall_pipeline.report.advice.recommendation import next_steps
+from recall_pipeline.forward.live_record import LiveCounts, LiveRecord
+from recall_pipeline.report.advice.recommendation import next_steps, with_advice
 from recall_pipeline.report.tables import analysis_tables
+from recall_pipeline.results.exports import summary
+from recall_pipeline.stats.estimates import Interval
 from recall_pipeline.stats.ranks import centred
+from recall_pipeline_tests.simulations.advice_trials import foreseeing, world_with_a_gap
 from recall_pipeline_tests.simulations.analysis_trials import result_of
 from recall_pipeline_tests.simulations.simulation import Design, World
 
-STOCKS = Design(dates=200, subjects=30, days_apart=1, market=0.3, named=True, forecaster_skill=0)
+# Monthly, so that an edge which a few rows can show has a believable Sharpe ratio.
+STOCKS = Design(dates=200, subjects=30, days_apart=30, market=0.3, named=True, forecaster_skill=0)
 
 
 def advice(result):
@@ -53,7 +58,9 @@ def test_a_sector_bet_gives_way_to_a_weaker_stock_picker():
     assert advice(result_of(world, models)).startswith("Use sector_only.")
     result = result_of(world, models, columns={"sector": sectors}, groups="sector")
     use, refusal, *others = next_steps(result)
-    assert result.verdict.endswith("but shows no edge beyond sector.")
+    assert result.verdict.endswith(
+        "but shows no edge beyond sector; picker, ranked 2, is the best that fails no check."
+    )
     assert use.startswith("Use picker.")
     assert refusal.startswith("Don't use sector_only as it is: with sector, reversal and momentum taken out")
     assert "most resembles a bet on sector" in refusal
@@ -73,12 +80,16 @@ def test_groups_are_taken_out_of_subjects_too_few_for_a_cross_section():
     assert used["picker"] == 10
 
 
-def test_groups_of_one_subject_each_are_said_to_be_untested():
+def test_a_control_that_was_asked_for_and_cannot_be_made_is_no_pass():
     world = World(STOCKS, 0)
-    picker = world.model("m", 0, 0.15 * sector_parts(world)[2] + world.noise(0))
-    alone = advice(result_of(world, [picker], columns={"g": world.subject}, groups="g"))
-    assert alone.startswith("Use m")
-    assert "may still be a bet on those groups" in alone
+    picker = [world.model("m", 0, 0.15 * sector_parts(world)[2] + world.noise(0))]
+    alone = result_of(world, picker, columns={"g": world.subject}, groups="g")
+    assert list(alone.models[0].failures) == ["factors"]
+    assert "may be a bet on those groups" in advice(alone)
+    signs = World(Design(dates=800, returns=False, named=False), 0)
+    honest = [signs.model("m", 0, signs.honest(0.25))]
+    assert result_of(signs, honest).recommended
+    assert list(result_of(signs, honest, cost_bps=5).models[0].failures) == ["costs"]
 
 
 def test_a_market_timer_is_charged_for_the_portfolio_that_it_would_hold():
@@ -113,8 +124,8 @@ def test_a_residual_edge_is_corrected_for_the_number_of_models():
     p_values = [next(m.analysis.residual.p for m in each.models if m.model == "adds") for each in (alone, among)]
     assert p_values[1] / p_values[0] == pytest.approx(6)
     refusals = next_steps(result_of(world, copies, 0, {"f": factor}))
-    assert [step[:9] for step in refusals] == ["Don't use"] * 2
-    assert "Nor use" in refusals[1]
+    assert [step[:9] for step in refusals[:2]] == ["Don't use"] * 2
+    assert all(f"m{number}" in " ".join(refusals) for number in range(5))
 
 
 @pytest.mark.parametrize(("boldness", "is_used"), [(0.3, True), (3, False)])
@@ -139,6 +150,92 @@ def test_the_market_s_sharpe_ratio_is_not_a_bull_s_own():
     world = World(Design(dates=800, drift=0.2, named=False), 0)
     assert "is mostly the market's" in advice(result_of(world, [world.model("m", 0, 3 + world.honest(0.2))]))
     assert "market's" not in advice(result_of(world, [world.model("m", 0, world.honest(0.2))]))
+
+
+def test_an_edge_in_the_overnight_gap_is_untradable():
+    world, gap, session = world_with_a_gap(STOCKS, 0)
+    models = [
+        world.model("gap", 0, foreseeing(world, gap, 0.4)),
+        world.model("day", 0, foreseeing(world, session, 0.1)),
+    ]
+    assert result_of(world, models).recommended.model == "gap"
+    result = result_of(world, models, tradable=session)
+    assert "untradable" in result.line_of("gap").warnings
+    assert "but shows no edge at prices that could be traded" in result.verdict
+    table = summary(result).set_index("model")
+    assert table["recommended"].to_dict() == {"gap": False, "day": True}
+    assert table.loc["gap", "failed_checks"].startswith("tradable") and table.loc["day", "failed_checks"] == ""
+    assert table.loc["gap", "tradable_ic_lo"] < 0 < table.loc["day", "tradable_ic_lo"]
+    by_date = pd.DataFrame({"signal": models[1].backtest.signal, "session": session}).groupby(world.step)
+    spearman = by_date.apply(lambda day: day["signal"].corr(day["session"], "spearman")).mean()
+    assert table.loc["day", "tradable_ic"] == pytest.approx(spearman)
+
+
+def test_only_the_rows_with_a_tradable_return_count_for_it():
+    world, gap, session = world_with_a_gap(STOCKS, 0)
+    known = (world.step >= 120) & (world.subject < 20)
+    model = world.model("m", 0, foreseeing(world, gap, 0.4))
+    found = result_of(world, [model], tradable=np.where(known, session, np.nan)).models[0]
+    by_date = pd.DataFrame({"signal": model.backtest.signal, "session": session})[known].groupby(world.step[known])
+    spearman = by_date.apply(lambda day: day["signal"].corr(day["session"], "spearman")).mean()
+    assert found.analysis.tradable.ic.value == pytest.approx(spearman)
+    assert found.checks["tradable"].has_failed and "Only 27% of its clean rows" in found.checks["tradable"].sentence
+    few = np.where(world.step >= 195, world.panel.returns, np.nan)
+    weak = result_of(world, [world.model("m", 0, foreseeing(world, session, 0.07))], tradable=few).models[0]
+    assert weak.recommended and weak.checks["tradable"].outcome == "could not be made"
+
+
+def test_costs_are_charged_at_the_prices_that_could_be_traded():
+    world, gap, session = world_with_a_gap(STOCKS, 0)
+    models = [world.model("m", 0, foreseeing(world, gap, 0.4) + foreseeing(world, session, 0.12))]
+    analysis = result_of(world, models, tradable=session).models[0].analysis
+    cost = 1.2 * analysis.tradable.costs.breakeven_bps.value
+    assert result_of(world, models, cost).recommended
+    model = result_of(world, models, cost, tradable=session).models[0]
+    assert (list(model.failures), model.warnings) == (["costs"], ["unprofitable", "untradable"])
+
+
+def test_a_sharpe_ratio_above_five_needs_a_live_edge():
+    world = World(replace(STOCKS, days_apart=1), 0)
+    result = result_of(world, [world.model("m", 0, foreseeing(world, world.news, 0.1))])
+    model = result.models[0]
+    assert (model.rank, model.recommended, model.warnings) == (1, False, ["needs-live-test"])
+    assert advice(result).startswith("Test m live before using it")
+    for lowest, is_used in ((-0.01, False), (0.01, True)):
+        live = LiveRecord(LiveCounts(), rows=900, dates=30, ic=Interval(0.1, lowest, 0.2))
+        again = with_advice(replace(result, models=[replace(model, checks={}, warnings=[], live=live)]))
+        assert advice(again).startswith("Use m.") == is_used
+        assert ("needs-live-test" in again.models[0].warnings) != is_used
+
+
+def test_a_profit_that_has_faded_is_refused_though_the_ic_is_above_zero():
+    world = World(STOCKS, 0)
+    signal = foreseeing(world, world.news, 0.12)
+    assert result_of(world, [world.model("m", 0, signal)], cost_bps=4).recommended
+    world.panel = replace(world.panel, returns=world.panel.returns * np.where(world.step < 100, 1.5, 0.2))
+    model = result_of(world, [world.model("m", 0, signal)], cost_bps=4).models[0]
+    assert list(model.failures) == ["steadiness"]
+    years = [year.net_return.value for year in model.analysis.profit.years]
+    assert np.mean(years) == pytest.approx(model.analysis.costs.net_return.value, rel=0.1)
+
+
+def test_a_leader_whose_answers_ended_gives_way_to_a_current_model():
+    world = World(STOCKS, 0)
+    retired = world.model("retired", 0, np.where(world.step < 120, foreseeing(world, world.news, 0.22), np.nan))
+    result = result_of(world, [retired, world.model("current", 0, foreseeing(world, world.news, 0.08))])
+    assert result.leaderboard.places[1].beaten_by == ["retired"]
+    use, refusal = next_steps(result)[:2]
+    assert use.startswith("Use current.") and refusal.startswith("Bring retired up to date before using it")
+
+
+def test_a_wait_of_centuries_is_not_quoted():
+    world = World(STOCKS, 0)
+    signal = foreseeing(world, world.news, 0.1)
+    result = result_of(world, [world.model(name, 0, signal + 0.3 * world.noise(0)) for name in "ab"])
+    assert result.leaderboard.dates_to_separate > 120
+    assert "too small for ten more years" in advice(result)
+    soon = replace(result, leaderboard=replace(result.leaderboard, dates_to_separate=60))
+    assert "About 60 more clean dates" in advice(soon)
 
 
 def test_with_no_ranking_the_verdict_says_who_remembers():
@@ -167,8 +264,8 @@ def test_an_audit_of_a_winner_that_loses_money_and_of_a_sector_bet(tmp_path):
     rows = pd.DataFrame({"date": world.timeline.dates, "subject": world.subject, "return": world.panel.returns})
     signals = {"winner": 0.1 * own + world.noise(0), "sector_only": between + world.noise(0) / 2}
     answers = pd.concat(rows.assign(sector=sectors, model=name, signal=signal) for name, signal in signals.items())
-    summary = audit(answers, dt.date(1999, 12, 31), tmp_path, cost_bps=15, groups="sector").set_index("model")
-    winner, sector_only = summary.loc["winner"], summary.loc["sector_only"]
+    table = audit(answers, dt.date(1999, 12, 31), tmp_path, cost_bps=15, groups="sector").set_index("model")
+    winner, sector_only = table.loc["winner"], table.loc["sector_only"]
     assert "unprofitable" in winner["warnings"]
     assert winner["sharpe"] < 0 < winner["gross_sharpe"]
     assert 0 < winner["breakeven_bps"] < 15

@@ -56,7 +56,7 @@ def loser(tmp_path_factory):
     days, subjects = pd.bdate_range("2021-01-01", periods=400), [f"S{n}" for n in range(20)]
     rows = pd.MultiIndex.from_product([days, subjects], names=["date", "subject"]).to_frame(index=False)
     rows["return"] = random.normal(0, 0.01, len(rows))
-    skills = {"winner": 8, "noise": 0}
+    skills = {"winner": 5, "noise": 0}
     answers = [
         rows.assign(model=m, signal=s * rows["return"] + random.normal(size=len(rows))) for m, s in skills.items()
     ]

@@ -13,7 +13,7 @@ from recall_pipeline.analysis.residual import residual_ic
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.ranking.measures import scores
-from recall_pipeline.report.advice.recommendation import next_steps, verdict
+from recall_pipeline.report.advice.recommendation import with_advice
 from recall_pipeline.results.analysis import blend_record, with_analysis
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.periods import ALWAYS, Period
@@ -99,7 +99,7 @@ def no_residual_skill(shape, seed):
     }
 
 
-def result_of(world, models, cost_bps=0, columns=None, groups=None, measure="ic"):
+def result_of(world, models, cost_bps=0, columns=None, groups=None, measure="ic", tradable=None):
     """The result of a study of these simulated models, with its advice."""
     models = [
         replace(
@@ -129,8 +129,9 @@ def result_of(world, models, cost_bps=0, columns=None, groups=None, measure="ic"
         pd.Series(world.subject).map("S{}".format),
         pd.DataFrame(columns),
         groups,
+        tradable,
     )
-    return replace(result, verdict=verdict(result))
+    return with_advice(result)
 
 
 def honest_edge(design, skill, seed):
@@ -139,7 +140,7 @@ def honest_edge(design, skill, seed):
     result = result_of(world, [world.model("m", 0, world.honest(skill))])
     if not result.leaderboard or not result.leaderboard.with_an_edge:
         return {"edge shown": False}
-    return {"edge shown": True, "refused, of those": any("Don't use" in step for step in next_steps(result))}
+    return {"edge shown": True, "refused, of those": not result.recommended}
 
 
 TABLES = {

@@ -23,7 +23,7 @@ from recall_pipeline.pipeline.steps.shared_inputs import CARRIED, exposures_for,
 from recall_pipeline.ranking.judge import judge
 from recall_pipeline.ranking.leaderboard import OtherTrials
 from recall_pipeline.report import markdown, overview, page
-from recall_pipeline.report.advice.recommendation import verdict
+from recall_pipeline.report.advice.recommendation import with_advice
 from recall_pipeline.report.charts import charts
 from recall_pipeline.results import migrations, standings
 from recall_pipeline.results.analysis import with_analysis
@@ -120,7 +120,14 @@ def _rank(
         provisional=judgement.provisional,
         advice=evaluation_rows.value(RowNotes, "rows.json").advice,
     )
-    result = with_analysis(result, entries, rows["subject"], exposures_for(context, evaluation_rows), settings.groups)
+    result = with_analysis(
+        result,
+        entries,
+        rows["subject"],
+        exposures_for(context, evaluation_rows),
+        settings.groups,
+        rows["tradable_return"].to_numpy(float),
+    )
     details = {model_id: stored.value(Details, "details.json") for model_id, stored in done.items()}
     return result, gather_exhibits(study, rows, result, entries, details)
 
@@ -193,7 +200,7 @@ def top3(
     migrations.write_guard_files(context.store)
     done = {model_id: stored for model_id, stored in model_evaluation.items() if stored}
     ranking = _ranking(context, evaluation_rows, control_forecast, done)
-    result = with_last_known(replace(ranking.result, verdict=verdict(ranking.result)), context.store)
+    result = with_last_known(with_advice(ranking.result), context.store)
     files = [write_json(context.path(STANDINGS), result), write_json(context.path(EXHIBITS), ranking.exhibits)]
     notes = _notes(result, ranking.exhibits)
     if keeps_last_report(context, result):

@@ -2,11 +2,16 @@
 
 from recall_pipeline.report.formatting import likeness, listed, middle, plain_range
 from recall_pipeline.results.analysis_types import Analysis
-from recall_pipeline.results.types import ModelResult
+from recall_pipeline.results.types import ModelResult, Result
 
 # A signal resembles something if their correlation is clearly stronger than this.
 _RESEMBLES = 0.1
 _MOSTLY_LONG = 0.8
+
+
+def is_about_timing(analysis: Analysis, result: Result) -> bool:
+    """Return whether it is ranked on the market's direction, which its residual IC and usual portfolio leave out."""
+    return analysis.across_subjects and result.leaderboard is not None and result.leaderboard.measure == "timing"
 
 
 def closest(analysis: Analysis) -> str:
