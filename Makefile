@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Two tests at a time, each on one thread, is quicker than one on two.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
 
-.PHONY: run test quick ui lint
+.PHONY: run test test-slow ui lint
 
 run: $(VENV)/installed
 	$(BIN)/recall-pipeline run data/study.toml --out out
@@ -13,10 +13,10 @@ ui: $(VENV)/installed
 	$(BIN)/recall-pipeline ui data/study.toml --out out
 
 test: $(VENV)/installed-for-tests
-	$(PYTEST) $(ARGS)
-
-quick: $(VENV)/installed-for-tests
 	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/installed-for-tests
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(VENV)/installed-for-tests
 	$(BIN)/ruff check .

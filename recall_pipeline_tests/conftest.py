@@ -15,8 +15,9 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """Slow tests first, so that no core is idle at the end. The cluster's mostly waits, which leaves room for mypy."""
-    items.sort(key=lambda test: (test.path.name != "test_cluster.py", not test.get_closest_marker("slow")))
+    """The longest tests first, so that no core is idle at the end."""
+    longest = ("test_cluster.py", "test_planting.py", "test_assets.py", "test_error_rates.py")
+    items.sort(key=lambda test: test.path.name not in longest)
 
 
 @pytest.fixture(scope="session", autouse=True)

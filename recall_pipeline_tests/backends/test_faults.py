@@ -250,7 +250,6 @@ def test_deployments_snapshots_and_routes_are_accepted(server, tmp_path, asked, 
     assert hosted(server, tmp_path, {"id": asked}).abilities().answered_as == answering
 
 
-@pytest.mark.slow
 def test_variants_of_a_model_are_asked_in_their_own_way(server, tmp_path):
     server.models["m"] = Pretender(echo="B")
     hosted(server, tmp_path, extra_body={"a": {"b": 1}}).fetch([ASK])

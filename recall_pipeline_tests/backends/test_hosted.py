@@ -100,7 +100,6 @@ def test_a_transient_fault_is_retried(server, connect, response):
 
 
 @pytest.mark.parametrize("header", ["retry-after-ms", "retry-after", "date"])
-@pytest.mark.slow
 def test_retry_after_is_honoured(server, connect, header):
     values = {"retry-after-ms": "1000", "retry-after": "1", "date": formatdate(time.time() + 3, usegmt=True)}
     one_prediction(server, connect(), (429, "", {header.replace("date", "retry-after"): values[header]}))
@@ -195,7 +194,6 @@ def test_rows_lost_in_transit_leave_the_model_resumable(server, connect):
     assert [seen.prompt for seen in server.seen] == [ASK.prompts[7]]
 
 
-@pytest.mark.slow
 def test_simultaneous_runs_share_the_limits_and_buy_once(server, connect):
     server.models["n"], server.latency = Pretender(), 0.1
     started = time.monotonic()
@@ -215,7 +213,6 @@ def test_model_lists(server, tmp_path, listing, ids):
     assert Client("lab", Provider(**server.provider()), tmp_path).model_ids() == ids
 
 
-@pytest.mark.slow
 def test_a_hosted_model_works_in_the_library(server, connect):
     server.models = {"m": Pretender(remembers=lambda prompt: "old" in prompt, echo="B"), "ref": Pretender(echo="C")}
     old, new = ([EvalRow(f"An {age} case, number {n}") for n in range(50)] for age in ("old", "other"))

@@ -21,7 +21,6 @@ from recall_pipeline_tests.backends.tiny_models import (
     unbatched_logprobs,
 )
 
-pytestmark = pytest.mark.slow
 INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "Profits doubled. The next week it went"
 TURNS = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"

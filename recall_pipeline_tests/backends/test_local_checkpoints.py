@@ -26,7 +26,6 @@ from recall_pipeline_tests.backends.tiny_models import (
     unbatched_logprobs,
 )
 
-pytestmark = pytest.mark.slow
 PROMPTS = [f"Read the report below, and say where the price went. {end}" for end in ("It went", "Orders fell, so")]
 
 

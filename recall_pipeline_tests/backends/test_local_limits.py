@@ -23,7 +23,6 @@ from recall_pipeline_tests.backends.tiny_models import (
     unbatched_logprobs,
 )
 
-pytestmark = pytest.mark.slow
 LIMIT = 32
 FACTORS = {"short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
 LONGROPE = {

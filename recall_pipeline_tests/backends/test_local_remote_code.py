@@ -14,8 +14,6 @@ from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.errors import UnusableModel
 from recall_pipeline_tests.backends.tiny_models import GROUPED, edit_config, open_folder, predictions, save_model
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def fetched(monkeypatch):

@@ -8,7 +8,6 @@ from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.study.scales import scale_question, signal_on
 from recall_pipeline_tests.backends.tiny_models import open_folder, predictions, save_model, unbatched_logprobs
 
-pytestmark = pytest.mark.slow
 PROMPT = "Profits doubled."
 
 

@@ -171,6 +171,7 @@ def test_a_reservation_whose_holder_died_is_not_waited_for_for_ever(server, tmp_
         alive.reserve([0.5], 0.1, Waiter())
 
 
+@pytest.mark.slow
 def test_forked_workers_share_a_model_s_budget(server, tmp_path):
     program = f"""
 import os
@@ -316,8 +317,8 @@ def test_a_batch_answered_by_another_model_does_not_count(server, tmp_path, api)
     assert {prediction.direction for prediction in model.read(ASK)} == {None}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("still_batching", [True, False])
+@pytest.mark.slow
 def test_a_submitted_batch_survives_kill_9(server, tmp_path, api, still_batching):
     program = f"""
 from recall_pipeline.backends.registry import open_backend

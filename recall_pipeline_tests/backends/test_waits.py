@@ -98,7 +98,6 @@ def test_the_timeout_bounds_a_reply_that_trickles(server, tmp_path):
         model.fetch([ASK])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("probed", [True, False])
 def test_cancelling_ends_requests_that_hang(server, tmp_path, hang, probed):
     model = hosted(server, tmp_path, max_concurrency=2)
@@ -128,7 +127,6 @@ def test_ctrl_c_ends_requests_that_hang(server, tmp_path, hang):
     assert (directions(model), len(completions(server))) == (TRUTH, 30 - 7)
 
 
-@pytest.mark.slow
 def test_long_waits_say_what_they_are_for(server, tmp_path, hang, caplog):
     def fetch_until_it_says(words):
         caplog.clear()

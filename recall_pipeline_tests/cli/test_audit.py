@@ -22,7 +22,6 @@ def lines(model, signal, **more):
     return pd.DataFrame({**rows, "model": model, "signal": signal, "arm": "forecast", **more})
 
 
-@pytest.mark.slow
 def test_one_command_from_a_backtest_to_the_report(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("recall_pipeline.rows.inputs.read_answer_file", lambda *_: pytest.fail("it was read twice"))
     answers = [
@@ -59,7 +58,6 @@ def test_one_command_from_a_backtest_to_the_report(tmp_path, capsys, monkeypatch
     assert "Nothing has changed" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_a_data_frame_from_python_with_the_registry_s_cutoff(tmp_path):
     frame = lines("gpt2", WORLD.honest(0.4)).assign(date=lambda table: table["date"] + pd.Timedelta(days=5600))
     free, costly = (audit(frame.set_index(["date", "subject"]), out=tmp_path, cost_bps=bps).iloc[0] for bps in (0, 20))
@@ -68,7 +66,6 @@ def test_a_data_frame_from_python_with_the_registry_s_cutoff(tmp_path):
     assert costly["sharpe"] < free["sharpe"]
 
 
-@pytest.mark.slow
 def test_imported_answers_are_ranked_beside_a_hosted_model_s(tmp_path, server):
     rows = made_up_rows(170)
     pd.DataFrame(rows[::-1]).assign(signal=lambda table: table["target_direction"] / 2).to_csv(tmp_path / "mine.csv")
@@ -105,7 +102,6 @@ def test_events_of_one_subject_and_day_stay_apart_and_are_shared_by_models(tmp_p
     )
 
 
-@pytest.mark.slow
 def test_the_options_for_live_answers_and_exposures_reach_the_study(tmp_path):
     answers = pd.DataFrame(made_up_rows(300, per_date=5)).drop(columns="prompt")
     answers = answers.assign(signal=np.arange(300) % 7 - 3, beta=np.arange(300) % 4, sector=answers["subject"] < "S2")

@@ -106,7 +106,6 @@ def test_audit_asks_where_a_guess_would_change_a_figure(tmp_path, capsys, file, 
     assert not (tmp_path / "out" / "top3.md").exists()
 
 
-@pytest.mark.slow
 def test_audit_says_how_it_read_the_file_and_recommends_no_unshifted_return(tmp_path, capsys):
     table = pd.read_csv(CASES / "same-day-return" / "answers.csv").rename(columns={"signal": "view"})
     table.loc[len(table) - 1, "return"] = np.nan

@@ -44,9 +44,9 @@ def finished_study(tmp_path_factory):
     return folder
 
 
-@pytest.mark.slow
 @needs_the_study
 @pytest.mark.parametrize(("code", "shown"), examples("sh"))
+@pytest.mark.slow
 def test_shell_examples(tmp_path, request, code, shown):
     if code.startswith("make"):
         # The whole default study takes minutes, so make only shows its commands. test_install.py runs a trial of it.
@@ -67,7 +67,6 @@ def test_shell_examples(tmp_path, request, code, shown):
     assert_shows(done.stdout + done.stderr, shown)
 
 
-@pytest.mark.slow
 @needs_the_study
 @pytest.mark.parametrize(("code", "shown"), examples("python"))
 def test_python_examples(finished_study, code, shown):

@@ -25,7 +25,6 @@ from recall_pipeline_tests.support.stand_in import Pretender, StandIn
 from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 ROWS = made_up_rows(170)
-pytestmark = pytest.mark.slow
 KEY = "sk-test-0123456789"
 
 
@@ -109,6 +108,7 @@ def test_a_manifest_repeats_a_run_and_refuses_changed_inputs(tmp_path, server, c
     assert "rows.jsonl has changed" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_after_kill_9_only_requests_in_flight_are_repeated(tmp_path, server):
     hosted_study(tmp_path, server, ROWS, {"max_concurrency": 4})
     server.latency = 0.05
@@ -123,6 +123,7 @@ def test_after_kill_9_only_requests_in_flight_are_repeated(tmp_path, server):
     assert outputs(tmp_path / "out") == outputs(tmp_path / "undisturbed")
 
 
+@pytest.mark.slow
 def test_providers_run_side_by_side_each_with_its_own_key(tmp_path, server):
     def hold_until_both_work(seen):
         if seen.prompt.startswith("Case"):

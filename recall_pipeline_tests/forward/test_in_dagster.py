@@ -1,6 +1,5 @@
 import dagster as dg
 import pandas as pd
-import pytest
 
 from recall_pipeline.cli.main import main
 from recall_pipeline.orchestration import build_defs
@@ -9,8 +8,6 @@ from recall_pipeline.pipeline.graph import is_published
 from recall_pipeline.store import Store
 from recall_pipeline_tests.support.common import loaded, stored_result
 from recall_pipeline_tests.support.forward import SUBJECTS, Market
-
-pytestmark = pytest.mark.slow
 
 
 def test_a_users_asset_loads_the_forecasts_and_the_report_of_the_same_run_has_their_seal(tmp_path, server):

@@ -26,7 +26,6 @@ def panel_of(days, returns, held, subjects=1):
     return Panel(Timeline.of_days(dates, directions, dates + held, names), directions, returns)
 
 
-@pytest.mark.slow
 def test_the_ic_and_the_portfolio_are_alphalens_s():
     from alphalens import performance
 

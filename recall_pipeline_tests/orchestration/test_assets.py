@@ -25,7 +25,6 @@ from recall_pipeline_tests.support.common import (
 from recall_pipeline_tests.support.stand_in import Pretender
 from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
-pytestmark = pytest.mark.slow
 ROWS = made_up_rows(170)
 MATERIALISE = ["dagster", "asset", "materialize", "-m", "recall_pipeline.definitions", "--select"]
 
@@ -46,6 +45,7 @@ def test_the_bare_cli_runs_a_real_model_with_no_dagster_home(tmp_path):
     assert "typo" in command(*MATERIALISE, "*", "--partition", "typo", code=1, **place).stderr
 
 
+@pytest.mark.slow
 def test_dg_launch(tmp_path, server):
     study = hosted_study(tmp_path, server, ROWS)
     place = {"RECALL_STUDY": study, "RECALL_OUT": tmp_path / "out", "DAGSTER_DISABLE_TELEMETRY": 1}
@@ -109,6 +109,7 @@ def test_a_check_fails_only_where_the_user_should_act(tmp_path, server, material
     assert versions[0] == versions[1] != versions[2]
 
 
+@pytest.mark.slow
 def test_no_asset_builds_another_and_missing_models_are_named(tmp_path, server, materialise):
     server.models["old"] = Pretender()
     hosted_study(tmp_path, server, ROWS)
@@ -161,6 +162,7 @@ def test_the_runs_of_a_backfill_share_one_budget(tmp_path, server, materialise, 
     assert len(server.seen) <= 200
 
 
+@pytest.mark.slow
 def test_runs_that_finish_together_drop_no_model(tmp_path, server):
     server.models = {f"m{n}": Pretender() for n in range(3)}
     hosted_study(tmp_path, server, ROWS)

@@ -25,7 +25,6 @@ from recall_pipeline_tests.support.common import (
 from recall_pipeline_tests.support.stand_in import Pretender, StandIn
 from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
-pytestmark = pytest.mark.slow
 ROWS = made_up_rows(170)
 
 
@@ -62,6 +61,7 @@ def test_damaged_files_and_a_broken_history_are_rebuilt_with_no_call(tmp_path, s
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stop_during_the_very_first_start_leaves_a_folder_that_works(tmp_path, server, stop):
     hosted_study(tmp_path, server, ROWS)
     with running([BIN / "recall-pipeline", "run"], tmp_path / "log") as process:
@@ -73,6 +73,7 @@ def test_a_stop_during_the_very_first_start_leaves_a_folder_that_works(tmp_path,
 
 
 @pytest.mark.parametrize("opening", ["Case", ""], ids=["a row", "the probe"])
+@pytest.mark.slow
 def test_ctrl_c_ends_a_long_wait_that_says_what_it_is_for(tmp_path, server, opening):
     hosted_study(tmp_path, server, ROWS)
     server.fault = lambda seen: (429, "", {"Retry-After": "590"}) if seen.prompt.startswith(opening) else None
@@ -83,6 +84,7 @@ def test_ctrl_c_ends_a_long_wait_that_says_what_it_is_for(tmp_path, server, open
     assert "Traceback" not in (tmp_path / "log").read_text()
 
 
+@pytest.mark.slow
 def test_each_of_two_studies_in_one_folder_gets_its_own_result(tmp_path, server):
     server.models = {"good": skilled(ROWS, 1), "poor": Pretender()}
     studies = [hosted_study(tmp_path / name, server, ROWS, models=listed(**{name: CUTOFF})) for name in server.models]
@@ -95,6 +97,7 @@ def test_each_of_two_studies_in_one_folder_gets_its_own_result(tmp_path, server)
         assert list(pool.map(run, studies, (0, 3))) == ["good", "poor"]
 
 
+@pytest.mark.slow
 def test_an_error_keeps_its_message_and_exit_code_through_another_process(tmp_path, server):
     with StandIn({"n": Pretender()}) as other:
         models = [{"id": name, "provider": name, "cutoff": CUTOFF} for name in "mn"]

@@ -11,7 +11,6 @@ from recall_pipeline_tests.support.common import CUTOFF, cheat, hosted_study, li
 from recall_pipeline_tests.support.stand_in import Pretender
 from recall_pipeline_tests.support.studies import made_up_rows
 
-pytestmark = pytest.mark.slow
 ROWS = made_up_rows(401)
 LATE = "2021-10-31"
 # Without a test of recall, these few rows could not clear the honest model.

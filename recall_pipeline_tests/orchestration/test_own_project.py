@@ -9,7 +9,6 @@ from recall_pipeline_tests.support.common import command, hosted_study, skilled
 from recall_pipeline_tests.support.stand_in import Pretender
 from recall_pipeline_tests.support.studies import made_up_rows
 
-pytestmark = pytest.mark.slow
 ROWS = made_up_rows(170)
 
 
@@ -83,6 +82,7 @@ def test_the_update_job_takes_its_rows_from_the_project_s_asset(tmp_path, server
     }
 
 
+@pytest.mark.slow
 def test_the_component_in_a_dg_project(tmp_path, server):
     hosted_study(tmp_path, server, ROWS)
     files = {

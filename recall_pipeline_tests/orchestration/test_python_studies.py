@@ -16,7 +16,6 @@ from recall_pipeline_tests.support.agents import agent_study
 from recall_pipeline_tests.support.common import CUTOFF, files_holding, listed, loaded, records_of, results_of
 from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
-pytestmark = pytest.mark.slow
 TOMORROW = str(dt.date.today() + dt.timedelta(days=1))
 AGENT = {"id": "agent", "provider": "python", "call": "agent:predict", "cutoff": CUTOFF}
 # It fails on one row while a file is there. Its key is put together, so that no source file holds it.

@@ -11,7 +11,6 @@ from recall_pipeline_tests.support.common import CUTOFF, cheat, hosted_study, li
 from recall_pipeline_tests.support.stand_in import Pretender, coin
 from recall_pipeline_tests.support.studies import made_up_rows
 
-pytestmark = pytest.mark.slow
 ROWS = made_up_rows(400)
 PRICED = [{**row, "return": row["target_direction"] * (1 + n * 7 % 11) / 400} for n, row in enumerate(ROWS)]
 LATE = "2021-10-31"  # Exposes 200 rows.
@@ -152,10 +151,10 @@ def test_yes_and_no_with_stated_probabilities_and_a_model_listed_twice(tmp_path,
     result, found = results_of(hosted_study(tmp_path, server, rows, models=models, rank_by="brier"))
     assert result.verdict.startswith("coaxed beats the baseline with a Brier score of 0.040")
     assert 0.22 < found["m"].brier < 0.3
-    assert Guard.load(tmp_path / "out", "coaxed").score(rows[0]["prompt"])[0].signal in (
-        pytest.approx(0.6),
-        pytest.approx(-0.6),
-    )
+    guard = Guard.load(tmp_path / "out", "coaxed")
+    for outcome, signal in (("yes", 0.6), ("No", -0.6)):
+        prompt = next(row["prompt"] for row in rows if row["target_direction"] == outcome)
+        assert guard.score(prompt)[0].signal == pytest.approx(signal)
 
 
 def test_own_corpora_give_what_the_library_gives(tmp_path, server):

@@ -16,7 +16,6 @@ from recall_pipeline_tests.support.stand_in import Pretender
 from recall_pipeline_tests.support.studies import made_up_rows
 
 ROWS = made_up_rows(260)
-pytestmark = pytest.mark.slow
 KNOWN = "openai-community/gpt2"  # The registry has its cutoff, and its release in 2019.
 WATCHED = {"models": [{"id": "m", "provider": "lab", "cutoff": CUTOFF}], "watch": [{"provider": "lab"}]}
 
@@ -179,6 +178,7 @@ def test_a_dead_discovered_id_fails_no_run_and_no_check(tmp_path, server, tick):
     )
 
 
+@pytest.mark.slow
 def test_under_the_real_daemon_a_new_model_reaches_top3_and_forecasts(tmp_path, server):
     hosted_study(tmp_path, server, [*ROWS[:-1], ROWS[-1] | {"target_direction": None}], **WATCHED)
     ui, settings = [BIN / "recall-pipeline", "ui", "--port", free_port()], os.environ | {"RECALL_POLL_SECONDS": "2"}

@@ -48,7 +48,6 @@ def test_a_stored_calibrator_gets_its_features_without_the_bound_that_came_later
     assert seen[0] < -100_000 < seen[1] == -30
 
 
-@pytest.mark.slow
 def test_a_run_repeats_no_call_and_gives_the_same_records(stored):
     columns = ["row_id", "direction", "raw_confidence", "loss", "min_k_pp", "z_zlib_ratio", "p_memorized"]
     before = pd.read_parquet(stored / "models" / "m" / "records.parquet", columns=columns)
@@ -59,7 +58,6 @@ def test_a_run_repeats_no_call_and_gives_the_same_records(stored):
     assert first_score(stored) == pytest.approx(0.9936933)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stored", range(3, FORMAT_VERSION + 1), indirect=True)
 def test_a_stored_ledger_keeps_its_seal_and_its_live_answers(stored):
     seal = "29e1258f911dc7e46b03e906bcd3c209cfd1c9ad99b61261204dd8b339ed36b2"
@@ -69,7 +67,6 @@ def test_a_stored_ledger_keeps_its_seal_and_its_live_answers(stored):
     assert (live.rows, live.counts) == (2, LiveCounts(late=1))
 
 
-@pytest.mark.slow
 def test_a_verdict_does_not_depend_on_what_the_folder_once_held(tmp_path, server):
     """The model recalls how far each price moved. Format 1 asked only which way, and got no answer to that."""
     rows = made_up_rows(170)

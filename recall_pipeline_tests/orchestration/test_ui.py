@@ -125,7 +125,6 @@ def test_only_the_report_is_served_and_only_to_this_machine(tmp_path):
         assert requests.get(url, headers={"Host": "elsewhere.invalid"}).status_code == 403
 
 
-@pytest.mark.slow
 def test_a_killed_run_is_ended_unless_a_command_is_still_at_work(tmp_path):
     store = Store.at(tmp_path)
 

@@ -102,6 +102,7 @@ def test_a_new_release_outdates_the_verdict_and_asks_and_plants_nothing(context,
     assert Snapshot(context).current(model_evaluation, "m")
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_source_makes_the_report_again_and_asks_nothing(tmp_path, server):
     package = shutil.copytree(ROOT / "recall_pipeline", tmp_path / "code" / "recall_pipeline")
     study = hosted_study(tmp_path, server, made_up_rows(30))

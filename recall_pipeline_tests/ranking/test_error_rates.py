@@ -13,7 +13,7 @@ from scipy.stats import binom
 from recall_pipeline_tests.simulations import live_trials, shapes
 from recall_pipeline_tests.simulations.trials import EASIER, HONEST_DESIGNS, TABLES
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("error rates")]
+pytestmark = pytest.mark.xdist_group("error rates")
 CHANCE_OF_A_FALSE_ALARM = 0.001
 TRIALS = {(table, name): trial for table, trials in TABLES.items() for name, trial in trials.items()}
 STEADY = [name for name, design in HONEST_DESIGNS.items() if design.easier_by != EASIER.easier_by]

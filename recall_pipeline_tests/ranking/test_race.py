@@ -47,7 +47,6 @@ def test_a_share_of_the_dates_bounds_every_model():
     assert not any((rows & (field.date_keys > 0.5)).any() for rows in field.asked.values())
 
 
-@pytest.mark.slow
 def test_a_race_finds_the_best_for_a_small_share_of_the_calls():
     found = rates(lambda seed: race(True, seed), 30)
     assert found["share of the calls"] <= 0.15

@@ -257,7 +257,6 @@ def test_a_blend_is_not_scored_on_the_dates_of_a_race():
     assert after_a_race.record.rows == pytest.approx(alone.record.rows / 2, rel=0.02)
 
 
-@pytest.mark.slow
 def test_an_audit_of_a_winner_that_loses_money_and_of_a_sector_bet(tmp_path):
     world = World(STOCKS, 0)
     sectors, between, own = sector_parts(world)

@@ -45,7 +45,6 @@ def test_a_folder_name_is_one_harmless_part(model_id):
     assert len(name) <= 200
 
 
-@pytest.mark.slow
 @pytest.mark.xdist_group("published")
 def test_ids_stay_text_in_files_and_folders(published):
     out, _ = published
@@ -60,9 +59,9 @@ def test_the_terminal_gets_no_control_character():
     assert "\\x1b[2J\\r" in terminal.table([["Model"], ["\x1b[2J\r"]])
 
 
-@pytest.mark.slow
 @pytest.mark.xdist_group("published")
 @pytest.mark.parametrize(("width", "theme"), [(1280, "light"), (360, "dark")])
+@pytest.mark.slow
 def test_the_page_in_a_browser(published, width, theme):
     out, result = published
     with sync_playwright() as driver:

@@ -71,7 +71,6 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, either_reader
     assert as_tuples(read(tmp_path, name, SAME[name])) == list(zip("012", PROMPTS, [1, -1, 0], DAYS, strict=True))
 
 
-@pytest.mark.slow
 @given(
     st.lists(
         st.tuples(

@@ -223,7 +223,6 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.slow
 @given(st.lists(NAMES, min_size=1, max_size=3), st.data(), st.sets(st.sampled_from(OPTIONS), max_size=2))
 def test_any_table_gives_rows_or_a_message(rows, names, data, options):
     line = st.tuples(STAMPS, *[CELLS] * len(names))

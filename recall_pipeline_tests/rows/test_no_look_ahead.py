@@ -60,7 +60,6 @@ EVENT_RECIPES = st.builds(
 )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("recipes", [STEP_RECIPES, EVENT_RECIPES], ids=["steps", "events"])
 @settings(max_examples=15)
 @given(data=st.data(), absent=ABSENT, times=TIMES)

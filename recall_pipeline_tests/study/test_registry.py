@@ -64,7 +64,6 @@ def test_a_name_whose_weights_change_has_no_date_of_its_own(name):
     assert "check it after each release" in settle_cutoff(models[name], name, settings).cutoff_basis
 
 
-@pytest.mark.slow
 def test_old_answers_under_a_redirected_name_are_told_why_their_cutoff_is_late(tmp_path, capsys, caplog):
     days = pd.bdate_range("2025-07-01", periods=12)
     answers = pd.DataFrame(
