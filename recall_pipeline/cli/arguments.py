@@ -50,7 +50,7 @@ def _add_file(group: Any, prefix: str, zone: str) -> None:
 def _add_prices(group: Any) -> None:
     group.add_argument("--value-column", metavar="NAME", help="the values that give the labels")
     group.add_argument("--shown-column", metavar="NAME", help="the values for the prompts, if others")
-    group.add_argument("--open-column", metavar="NAME", help="the opens, for --events")
+    group.add_argument("--open-column", metavar="NAME", help="the opens, for tradable_return and --events")
     group.add_argument("--wide", action="store_true", help="each column is a subject")
     group.add_argument("--keep-unchanged", action="store_true", help="a value that repeats for long is not padding")
     group.add_argument("--values", choices=["levels", "returns", "percent"], help="percent: returns in percent")

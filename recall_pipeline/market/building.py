@@ -15,7 +15,7 @@ from recall_pipeline.market.prices.price_series import read_prices
 from recall_pipeline.market.read_log import ReadLog, abridged
 from recall_pipeline.market.source_files import Source
 from recall_pipeline.market.steps import step_rows
-from recall_pipeline.market.subject_rows import Row, SubjectRows, rows_of
+from recall_pipeline.market.subject_rows import Row, SubjectRows, add_subject_ids, rows_of
 from recall_pipeline.market.texts import TextReader
 from recall_pipeline.rows.advice import advise_on_rows
 from recall_pipeline.rows.labels import DIRECTIONS
@@ -103,4 +103,5 @@ def build_rows(prices: Sequence[Source], texts: Sequence[Source], options: RowOp
         subjects = event_rows(all_prices, all_texts, recipe, read_log)
     else:
         subjects = step_rows(all_prices, all_texts, recipe, read_log)
+    add_subject_ids(subjects)
     return BuiltRows(subjects, options, bool(texts), read_log)

@@ -11,8 +11,9 @@ from recall_pipeline.market.options import RowRecipe
 from recall_pipeline.market.read_log import ReadLog
 from recall_pipeline.market.series import Prices, Series
 from recall_pipeline.market.sessions import Sessions
-from recall_pipeline.market.subject_rows import SubjectRows, growth, outcomes
+from recall_pipeline.market.subject_rows import SubjectRows, outcomes
 from recall_pipeline.market.texts import ALL_SUBJECTS, Texts
+from recall_pipeline.market.trades import growth
 
 REPEAT_WITHIN = np.timedelta64(7, "D")
 # A subject whose last few days have no open is not expected to have one tomorrow.
@@ -186,5 +187,7 @@ def _subject_rows(
     directions, returns = outcomes(series, places[entries // 2], levels[entries], levels[exits], recipe, market)
     text_ranges = np.arange(len(texts))[:, None] + [0, 1]
     extras = _event_columns(series.name, texts, moments[kept], entries, sessions)
+    # The trade starts at the deadline, so all of its return could be earned.
+    extras["tradable_return"] = np.where(is_open[kept], np.nan, returns)
     ends = np.where(is_open, np.datetime64("NaT", "D"), ends)
     return SubjectRows(series, days[kept], ends[kept], latest[kept], directions, returns, texts, text_ranges, extras)

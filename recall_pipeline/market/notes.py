@@ -87,7 +87,6 @@ def unused_options(options: RowOptions, has_texts: bool, applied: set[str]) -> I
         if not recipe.history:
             reasons["--max-gap"] = "with --events it applies only to the closes that --history adds"
     else:
-        reasons["--open-column"] = "only --events trades at the open"
         if not options.prices.timezone:
             reasons["--text-timezone"] = "a text's day is taken as written. Give the exchange's zone as --timezone"
     if not recipe.flat_band:

@@ -29,6 +29,8 @@ class _EarlierRow(msgspec.Struct, gc=False):
     prompt: str
     masked_prompt: str
     target_direction: int | None
+    subject: str
+    subject_id: str = ""
 
 
 def _earlier_rows(path: Path) -> Iterator[_EarlierRow]:
@@ -54,25 +56,51 @@ def differs_only_by_rounding(earlier: str, new: str) -> bool:
 
 @dataclass
 class EarlierWording:
-    """`kept` counts the prompts that kept their wording, and `reworded` has the ids of open rows that didn't."""
+    """`kept` counts the prompts that kept their wording, and `reworded` has the ids of open rows that didn't.
+
+    `renamed` has the new name of each subject whose permanent id had another, and `lost` the open rows that are gone.
+    """
 
     path: Path
     kept: int = 0
     reworded: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)
+    lost: list[str] = field(default_factory=list)
 
     def applied_to(self, rows: Iterable[Row]) -> Iterator[Row]:
         """Yield the rows, which are in order of date as the file's are, holding one date's in memory at a time."""
         earlier_dates = groupby(_earlier_rows(self.path), attrgetter("date"))
         earlier_date, earlier_rows = next(earlier_dates, (None, ()))
         for date, new_rows in groupby(rows, itemgetter("date")):
-            while earlier_date is not None and earlier_date < date:
+            by_id = {}
+            while earlier_date is not None and earlier_date <= date:
+                if earlier_date == date:
+                    by_id = {each.id: each for each in earlier_rows}
+                else:
+                    self._note_lost(earlier_rows)
                 earlier_date, earlier_rows = next(earlier_dates, (None, ()))
-            by_id = {each.id: each for each in earlier_rows} if earlier_date == date else {}
-            for row in new_rows:
-                earlier = by_id.get(row["id"])
-                if earlier is not None:
-                    self._keep_wording(row, earlier)
-                yield row
+            yield from self._of_one_date(new_rows, by_id)
+        self._note_lost(earlier_rows)
+        for _, earlier_rows in earlier_dates:
+            self._note_lost(earlier_rows)
+
+    def _of_one_date(self, rows: Iterable[Row], earlier: dict[str, _EarlierRow]) -> Iterator[Row]:
+        new_names = {}
+        for row in rows:
+            if row["id"] in earlier:
+                self._keep_wording(row, earlier.pop(row["id"]))
+            elif row.get("subject_id"):
+                new_names[row["subject_id"]] = row["subject"]
+            yield row
+        for gone in earlier.values():
+            name = new_names.get(gone.subject_id, gone.subject)
+            if name != gone.subject:
+                self.renamed[gone.subject] = name
+            else:
+                self._note_lost([gone])
+
+    def _note_lost(self, gone: Iterable[_EarlierRow]) -> None:
+        self.lost += [row.id for row in gone if row.target_direction is None]
 
     def _keep_wording(self, row: Row, earlier: _EarlierRow) -> None:
         if row["prompt"] != earlier.prompt:
@@ -90,6 +118,15 @@ class EarlierWording:
             yield (
                 f"The prices of {counted(self.kept, 'prompt(s)')} were restated by under {ROUNDING:.1%}, so "
                 f"{self.path} keeps their earlier wording."
+            )
+        if self.renamed:
+            changes = abridged([f"{old} is now {new}" for old, new in self.renamed.items()], 3)
+            yield f"{counted(len(self.renamed), 'subject(s)')} changed ticker and kept the same subject_id: {changes}."
+        if self.lost:
+            yield (
+                f"{self.path} no longer has {counted(len(self.lost), 'row(s)')} that it had as open, such as "
+                f"{abridged(self.lost, 3)}. An answer can't be scored without its row's outcome. If a ticker has "
+                "changed, add a column of permanent ids to the prices, such as FIGI."
             )
         if self.reworded:
             yield (

@@ -14,11 +14,13 @@ class Lines:
     days: np.ndarray
     columns: dict[str, np.ndarray]
     names: np.ndarray | None = None  # Its name on each line, if that changes.
+    subject_id: str = ""
 
     def at(self, places: np.ndarray | slice) -> "Lines":
         taken = {role: values[places] for role, values in self.columns.items()}
         columns = {role: values for role, values in taken.items() if not np.isnan(values).all()}
-        return Lines(self.name, self.days[places], columns, None if self.names is None else self.names[places])
+        names = None if self.names is None else self.names[places]
+        return replace(self, days=self.days[places], columns=columns, names=names)
 
     def column(self, role: str) -> np.ndarray:
         return self.columns[role] if role in self.columns else np.full(len(self.days), np.nan)
@@ -47,6 +49,7 @@ class Series:
     names: np.ndarray | None = None  # Its name on each day, if that changes or another security has had it.
     delisted: bool = False  # Its last level is what a holder was left with.
     goes_below_zero: bool = False
+    subject_id: str = ""  # Its permanent id, such as a FIGI.
 
     def at(self, places: np.ndarray) -> "Series":
         days = self.days[places]
@@ -60,6 +63,11 @@ class Series:
             names=None if self.names is None else self.names[places],
             delisted=self.delisted and len(days) > 0 and days[-1] == self.days[-1],
         )
+
+    def places_of(self, days: np.ndarray) -> np.ndarray:
+        """Return the place of each of these days among the series' own, or -1. The series must have some."""
+        places = np.searchsorted(self.days, days).clip(max=len(self.days) - 1)
+        return np.where(self.days[places] == days, places, -1)
 
     def is_named(self) -> np.ndarray:
         """Return whether it went by `name` on each day."""

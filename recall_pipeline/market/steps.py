@@ -10,8 +10,9 @@ from recall_pipeline.market.prices.bar_dates import weekdays_of
 from recall_pipeline.market.read_log import ReadLog
 from recall_pipeline.market.series import Prices, Series
 from recall_pipeline.market.sessions import Sessions, days_covered
-from recall_pipeline.market.subject_rows import SubjectRows, growth, outcomes
+from recall_pipeline.market.subject_rows import SubjectRows, outcomes
 from recall_pipeline.market.texts import ALL_SUBJECTS, Texts
+from recall_pipeline.market.trades import growth, has_tradable_returns, returns_between, tradable_returns
 
 # Enough daily values to show whether a subject trades at weekends.
 _RECENT_VALUES = 15
@@ -34,12 +35,15 @@ def step_rows(prices: Prices, texts: Texts | None, recipe: RowRecipe, read_log: 
             "Give a longer --every or --max-gap, or --every row."
         )
     sessions = _sessions(prices, recipe.calendar)
+    with_tradable = has_tradable_returns(prices, read_log)
     subjects = []
     for place, (series, with_open) in enumerate(zip(prices.series, may_have_open_rows(prices, recipe), strict=True)):
         own = None if texts is None else (texts, np.r_[shared, texts.about(series, texts.of(place))])
         rows = _subject_rows(_closes(series, recipe.every, sessions), prices, own, with_open, recipe, read_log)
         if sessions:
             rows.extras["deadline"] = _deadlines(series, rows.days, sessions)
+        if with_tradable:
+            rows.extras["tradable_return"] = tradable_returns(series, prices.benchmark, rows.days, rows.ends)
         subjects.append(rows)
     return subjects
 
@@ -112,16 +116,6 @@ def _texts(
     return texts.text[own[kept]], ranges.astype(np.int32)
 
 
-def _benchmark_returns(benchmark: Series, days: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    entries, exits = (np.searchsorted(benchmark.days, each).clip(max=len(benchmark.days) - 1) for each in (days, ends))
-    known = (
-        (benchmark.days[entries] == days)
-        & (benchmark.days[exits] == ends)
-        & (benchmark.unknown_returns[entries] == benchmark.unknown_returns[exits])
-    )
-    return np.where(known, growth(benchmark, benchmark.levels[entries], benchmark.levels[exits]), np.nan)
-
-
 def _entries(closes: Series, prices: Prices, with_open: bool, recipe: RowRecipe, read_log: ReadLog) -> np.ndarray:
     """Return the places of the closes at which a row starts: it has its history, and spans no gap so far."""
     back = max(recipe.history - 1, 0)
@@ -166,7 +160,7 @@ def _subject_rows(
     market = None
     if prices.benchmark:
         is_open |= with_open & (days[exits] > prices.benchmark.days[-1])
-        market = _benchmark_returns(prices.benchmark, days[entries], days[exits])
+        market = returns_between(prices.benchmark, days[entries], days[exits])
         known = is_open | ~np.isnan(market + growth(closes, closes.levels[entries], closes.levels[exits]))
         read_log.leave_out((~known).sum(), "row(s) for which the benchmark has no return")
         entries, exits, market, is_open = entries[known], exits[known], market[known], is_open[known]

@@ -11,6 +11,7 @@ import numpy as np
 
 from recall_pipeline.market.options import RowRecipe
 from recall_pipeline.market.series import Series
+from recall_pipeline.market.trades import growth, rounded
 
 # For each step: the prompt's adjective and its noun.
 STEPS = {
@@ -44,6 +45,13 @@ class SubjectRows:
         return np.isnat(self.ends)
 
 
+def add_subject_ids(subjects: list[SubjectRows]) -> None:
+    """Give the rows a column of their permanent ids, if any subject has one."""
+    if any(rows.series.subject_id for rows in subjects):
+        for rows in subjects:
+            rows.extras["subject_id"] = np.broadcast_to(np.array(rows.series.subject_id, object), len(rows.days))
+
+
 def outcomes(
     series: Series,
     places: np.ndarray,
@@ -70,14 +78,7 @@ def outcomes(
         band = np.abs(entry_levels) * recipe.flat_band / 100
     # Rounded, so that a move of exactly the band is flat despite binary fractions.
     directions = np.where(np.round(np.abs(move) - band, 12) > 0, np.sign(move), 0)
-    return directions.astype(np.int8), np.round(returns, 8) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
-
-
-def growth(series: Series, entry_levels: np.ndarray, exit_levels: np.ndarray) -> np.ndarray:
-    """Return the simple returns between levels: NaN from a level of 0, and throughout a series that goes below it."""
-    if series.goes_below_zero:
-        return np.full(len(entry_levels), np.nan)
-    return np.divide(exit_levels, entry_levels, out=np.full(len(entry_levels), np.nan), where=entry_levels > 0) - 1
+    return directions.astype(np.int8), rounded(returns)
 
 
 def _histories(series: Series, latest: np.ndarray, length: int) -> tuple[list[str], list[str]]:

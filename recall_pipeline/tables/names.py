@@ -35,6 +35,7 @@ OPENS = _words(
     "open openprice openingprice pxopen openprc dlyopen prcod eröffnung eröffnungskurs ouverture apertura abertura "
     "otwarcie 始値 开盘 开盘价 시가 открытие"
 )
+ADJUSTED_OPENS = _words("adjopen adjustedopen openadj adjopenprice adjustmentopen")
 CRSP_PRICES = _words("prc dlyprc mthprc")
 CRSP_RETURNS = _words("ret dlyret mthret")
 RETURNS = (*CRSP_RETURNS, *_words("return returns dailyreturn monthlyreturn totalreturn"))
@@ -58,12 +59,12 @@ PERMANENT_IDS = _words(
     "permno lpermno gvkey permaticker permid compositefigi figi shareclassfigi secid securityid isin cusip sedol cik"
 )
 _OTHER_FIELDS = _words(
-    "high low volume vol highprice lowprice pxhigh pxlow pxvolume adjopen adjhigh adjlow adjvolume dividends "
+    "high low volume vol highprice lowprice pxhigh pxlow pxvolume adjhigh adjlow adjvolume dividends "
     "capitalgains change chg bid ask vwap turnover openint openinterest shrout bidlo askhi marketcap "
     "hoch tief volumen umsatz máximo mínimo 高値 安値 出来高 最高 最低 成交量 고가 저가 거래량"
 )
 FIELDS = frozenset().union(
-    *(CLOSES, LEVELS, ADJUSTED, UNADJUSTED, OPENS, CHANGES, PREVIOUS_CLOSES),
+    *(CLOSES, LEVELS, ADJUSTED, UNADJUSTED, OPENS, ADJUSTED_OPENS, CHANGES, PREVIOUS_CLOSES),
     *(SPLITS, DIVISORS, MULTIPLIERS, SPLIT_RATIOS, DELISTING_RETURNS, _OTHER_FIELDS),
 )
 CURRENCIES = _words("USD EUR GBP GBX JPY CHF CAD AUD CNY HKD INR KRW SEK NOK DKK BRL")

@@ -71,6 +71,7 @@ def test_a_return_of_another_period_is_not_followed(rows):
     assert "Labels don't follow 'return'" in rows.printed
     # The market opens at its last close, except after the weekend.
     opens = np.r_[50, TRUE[:-1]] + np.where(np.arange(10) == 5, 2, 0)
+    plain = rows(EACH_DAY, csv(open=opens, close=TRUE))
     assert rows(EACH_DAY, csv(open=opens, close=TRUE, changePercent=100 * (TRUE / opens - 1))) == plain
 
 
@@ -181,6 +182,7 @@ def test_securities_that_share_a_ticker_or_an_id_stay_apart(rows):
     by_class = rows(EACH_DAY, panel(ticker=["BRK", "BRK"], permno=[11, 12]))
     assert [row["id"] for row in by_class[:2]] == ["BRK (11) 2024-03-04", "BRK (12) 2024-03-04"]
     by_company = rows(EACH_DAY, panel(ticker=["A", "B"], cik=[5, 5]))
+    assert {row.pop("subject_id") for row in by_company} == {"5 A", "5 B"}
     assert by_company == rows(EACH_DAY, panel(ticker=["A", "B"]))
     assert [row["return"] for row in by_class] == [row["return"] for row in by_company]
 

@@ -33,7 +33,8 @@ def make_series(lines: Lines, weekdays: np.ndarray, read_log: ReadLog) -> Series
             "Adjusted closes are restated by later dividends and splits, so the prompts show them rebased to 100. "
             "Add the unadjusted closes to show those."
         )
-        return Series(name, "adjusted", days, columns["adjusted"], columns["adjusted"], None, unknown_returns, names)
+        levels, opens = columns["adjusted"], columns.get("adjusted_open")
+        return Series(name, "adjusted", days, levels, levels, opens, unknown_returns, names)
     closes = columns["close"]
     visible_splits, restated_splits = _splits(closes, columns["splits"]) if "splits" in columns else (None, None)
     levels = columns["adjusted"] if "adjusted" in columns else _rescaled(valued, visible_splits, read_log)
@@ -42,6 +43,7 @@ def make_series(lines: Lines, weekdays: np.ndarray, read_log: ReadLog) -> Series
     opens = columns.get("open")
     if opens is not None and levels is not closes:
         opens = opens * levels / columns.get("restated", closes)
+    opens = columns.get("adjusted_open", opens)
     if restated_splits is not None:
         # Yahoo divides even its unadjusted closes by later splits, and a low price would give those away.
         known = closes * restated_splits

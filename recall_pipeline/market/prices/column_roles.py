@@ -14,6 +14,7 @@ MARK_ROLES = ("delisted", "final_return")
 # The other roles, as the account of a file calls them.
 OTHER_ROLES = {
     "open": "opens",
+    "adjusted_open": "opens",
     "restated": "the opens' scale",
     "splits": "splits",
     "split_ratio": "splits",
@@ -46,7 +47,9 @@ def find_fields(table: InputTable, layout: PriceLayout, offered: list[str]) -> F
             found |= {"open": opens, "splits": first_of(offered, names.SPLITS)}
             if not found["adjusted"]:
                 found |= _adjustments(offered, found["close"], chosen=bool(value))
-        elif not found["close"] and not found["adjusted"]:
+        elif found["adjusted"]:
+            found["adjusted_open"] = first_of(offered, names.ADJUSTED_OPENS)
+        elif not found["close"]:
             found["close" if layout.values == "levels" else "return"] = returns
     if any(found.values()) and (not value or _is_price_or_return(value) or "return" in found or shown):
         found["delisting_return"] = first_of(offered, names.DELISTING_RETURNS)

@@ -35,7 +35,7 @@ def describe(
     else:
         how.append("one subject" if "" in price_columns.columns else "subjects from the header")
     if price_columns.id_columns:
-        how.append(f"permanent ids from {_listed(price_columns.id_columns)}")
+        how.append(f"permanent ids from {_listed(price_columns.id_columns)}, as subject_id")
     label = next((role for role in reversed(VALUE_ROLES) if role in fields), None)
     if label is None:
         how.append("each column holds " + ("returns" if has_returns else "levels"))

@@ -19,6 +19,7 @@ from recall_pipeline.market.prices.securities import join_successive, securities
 from recall_pipeline.market.prices.value_checks import (
     note_splits,
     refuse_returns_as_levels,
+    with_opens_checked,
     with_sign_checked,
     without_padding,
 )
@@ -85,14 +86,14 @@ def _checked_series(lines: Lines, weekdays: np.ndarray, layout: PriceLayout, rea
     if series:
         if not layout.values:
             refuse_returns_as_levels(series)
-        series = with_sign_checked(series, read_log)
+        series = with_opens_checked(with_sign_checked(series, read_log), read_log)
         # Closes with CRSP's returns are neither padded nor in need of adjusting.
         if not lines.columns.keys() >= {"close", "return"}:
             is_adjusted = not lines.columns.keys().isdisjoint(_ADJUSTING_ROLES)
             note_splits(series, is_adjusted, read_log)
             if not layout.keep_unchanged:
                 series = without_padding(series, read_log)
-        series = with_delisting(series, lines, read_log)
+        series = replace(with_delisting(series, lines, read_log), subject_id=lines.subject_id)
         if series.days[-1] == lines.days[-1]:
             missing[-1] = False  # A delisting's line may give a return and no price.
     read_log.leave_out(missing.sum(), "missing value(s)", f"{lines.name} on {lines.days[missing.argmax()]}")

@@ -21,25 +21,27 @@ def securities(
     read_log: ReadLog,
 ) -> Iterator[Lines]:
     """Yield each security's lines, one a day: by the permanent id if there is one, and else by the subject."""
+    permanent_ids: dict[int, str] = {}
     if ids is None:
         id_codes, codes, names = subjects.codes, subjects.codes, np.array(subjects.categories, object)
     else:
         has_value = np.zeros(len(days), bool)
         for role in columns.keys() & VALUE_ROLES:
             has_value |= ~np.isnan(columns[role])
-        id_codes, codes, names = _by_id(subjects, ids, days, has_value, read_log)
+        id_codes, codes, names, permanent_ids = _by_id(subjects, ids, days, has_value, read_log)
     order = np.lexsort((days, id_codes))
     everything = Lines("", days, columns)
     for places in np.split(order, np.flatnonzero(np.diff(id_codes[order])) + 1):
         own = codes[places]
         renamed = None if (own == own[0]).all() else names[own]
-        yield _one_a_day(replace(everything.at(places), name=names[own[0]], names=renamed))
+        subject_id = permanent_ids.get(id_codes[places[0]], "")
+        yield _one_a_day(replace(everything.at(places), name=names[own[0]], names=renamed, subject_id=subject_id))
 
 
 def _by_id(
     subjects: pd.Categorical, ids: pd.Categorical, days: np.ndarray, has_value: np.ndarray, read_log: ReadLog
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return a number for each line's security, each line's place among the names, and the names."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[int, str]]:
+    """Return a number for each line's security, each line's place among the names, the names, and each number's id."""
     names, labels = list(subjects.categories), list(ids.categories)
     codes, id_codes = subjects.codes.astype(np.int64), ids.codes.astype(np.int64)
     no_id, no_name = np.asarray(ids == ""), np.asarray(subjects == "")
@@ -56,6 +58,11 @@ def _by_id(
     # An id that has two tickers on one day is a company's, and each ticker is one of its securities.
     of_company = np.isin(id_codes, _clashing(lines, "id_code", "code")["id_code"])
     security = id_codes * (len(names) + 1) + np.where(of_company, codes + 1, 0)
+    permanent_ids = {
+        security[line]: f"{labels[id_codes[line]]} {names[codes[line]]}" if of_company[line] else labels[id_codes[line]]
+        for line in np.unique(security, return_index=True)[1]
+        if id_codes[line] < len(ids.categories)
+    }
     # On the day that a ticker is handed over, its last holder gets no row.
     lines["security"] = security[has_value]
     lines = lines[lines["day"] < lines.groupby("security")["day"].transform("max")]
@@ -64,7 +71,7 @@ def _by_id(
         codes[(codes == code) & (id_codes == id_code)] = len(names) - 1
         advice = "Each is named with its id. A text goes to it only under that whole name."
         read_log.note_count(1, "subject(s) whose ticker another has at the same time", names[-1], advice)
-    return security, codes, np.array(names, object)
+    return security, codes, np.array(names, object), permanent_ids
 
 
 def _filled(

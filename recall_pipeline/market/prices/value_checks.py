@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.market.read_log import ReadLog, abridged
@@ -14,6 +15,10 @@ _CHANCE_OF_REPEATS = 1e-3
 # In logarithms. A bonus of one share for five is a fall of 0.18, and a close that halves or doubles moves by 0.69.
 _SMALL_SPLIT, _LARGE_SPLIT = 0.15, 0.6
 _USUAL_MOVES_IN_A_SPLIT = 10
+# No stock opens this far outside both of its neighbouring closes, on one side, for so many days running.
+_OFF_SCALE, _DAYS_OFF_SCALE = 0.02, 10
+# Even a market that never shuts seldom opens at exactly its last close this often.
+_COPIED_OPENS, _DAYS_TO_SHOW_COPIES = 0.99, 50
 
 
 def without_padding(series: Series, read_log: ReadLog) -> Series:
@@ -72,6 +77,33 @@ def with_sign_checked(series: Series, read_log: ReadLog) -> Series:
         "Their rows have a direction and no return. For a stock, give closes that are unadjusted or adjusted by ratio.",
     )
     return replace(series, goes_below_zero=True)
+
+
+def with_opens_checked(series: Series, read_log: ReadLog) -> Series:
+    """Return the series without its opens if they are on another scale than its closes, as raw beside adjusted are."""
+    if series.opens is None or len(series.days) <= _DAYS_OFF_SCALE or series.goes_below_zero:
+        return series
+    opens, closes, previous = series.opens[1:], series.levels[1:], series.levels[:-1]
+    above = opens > np.maximum(closes, previous) * (1 + _OFF_SCALE)
+    below = opens < np.minimum(closes, previous) * (1 - _OFF_SCALE)
+    for side in (above, below):
+        in_a_row = sliding_window_view(side, _DAYS_OFF_SCALE).all(axis=1)
+        if in_a_row.any():
+            read_log.note_count(
+                1,
+                "subject(s) whose opens are on another scale than their closes",
+                f"{series.name} on {series.days[in_a_row.argmax() + 1]}",
+                "Their opens are not used. Give opens and closes that are both unadjusted, or both adjusted.",
+            )
+            return replace(series, opens=None)
+    if len(opens) >= _DAYS_TO_SHOW_COPIES and (opens == previous).mean() > _COPIED_OPENS:
+        read_log.note_count(
+            1,
+            "subject(s) whose opens only repeat the last close",
+            series.name,
+            "If their market shuts at night, their tradable_return holds a gap that could not be traded.",
+        )
+    return series
 
 
 def refuse_returns_as_levels(series: Series) -> None:
