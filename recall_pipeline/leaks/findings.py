@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 EXAMPLES = 3
+REMEDY = "Check that each text and price was public before its row's entry, and that the return starts after it."
 _CHARACTERS_AROUND = 70
 
 
@@ -37,3 +38,11 @@ def excerpt(prompt: str, position: int) -> str:
     start, end = max(position - _CHARACTERS_AROUND, 0), position + _CHARACTERS_AROUND
     text = " ".join(prompt[start:end].split())
     return f"{'...' if start else ''}{text}{'...' if end < len(prompt) else ''}"
+
+
+def described(example: LeakyRow) -> str:
+    """Return such as: AAPL 2024-03-01, which then returned +4.10%: "Apple soars"."""
+    outcome = {1: "went up", 0: "stayed flat", -1: "went down"}[example.direction]
+    if example.outcome is not None:
+        outcome = f"returned {example.outcome:+.2%}"
+    return f'{example.row_id}, which then {outcome}: "{example.excerpt}"'

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from recall_pipeline.leaks.findings import EXAMPLES, Hindsight, Leak, LeakyRow, excerpt
+from recall_pipeline.leaks.findings import EXAMPLES, REMEDY, Hindsight, Leak, LeakyRow, described, excerpt
 from recall_pipeline.leaks.movement_words import first_word, words_of_own_move
 from recall_pipeline.leaks.stated_outcomes import stated_outcomes
 from recall_pipeline.metrics.panel import Panel
@@ -14,7 +14,6 @@ from recall_pipeline.metrics.panel import Panel
 # A large study is searched in a sample of its rows with about so many characters, for words and for numbers.
 _CHARACTERS_FOR_WORDS, _CHARACTERS_FOR_NUMBERS = 30_000_000, 2_000_000
 _SMALLEST_SAMPLE = 1_000
-REMEDY = "Check that each text and price was public before its row's entry, and that the return starts after it."
 
 
 def _sample(lengths: np.ndarray, characters: int) -> np.ndarray:
@@ -67,14 +66,6 @@ def find_hindsight(rows: pd.DataFrame, panel: Panel | None = None) -> Hindsight:
         _leak_in_words(rows, panel, _sample(lengths, _CHARACTERS_FOR_WORDS)),
     ]
     return Hindsight(True, [leak for leak in leaks if leak])
-
-
-def described(example: LeakyRow) -> str:
-    """Return such as: AAPL 2024-03-01, which then returned +4.10%: "Apple soars"."""
-    outcome = {1: "went up", 0: "stayed flat", -1: "went down"}[example.direction]
-    if example.outcome is not None:
-        outcome = f"returned {example.outcome:+.2%}"
-    return f'{example.row_id}, which then {outcome}: "{example.excerpt}"'
 
 
 def warning_lines(hindsight: Hindsight) -> list[str]:

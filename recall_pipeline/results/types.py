@@ -7,6 +7,7 @@ from typing import Literal
 from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.backends.protocol import Abilities
 from recall_pipeline.forward.live_record import LedgerSummary, LiveRecord
+from recall_pipeline.leaks.findings import Hindsight
 from recall_pipeline.memory.findings import EffectiveCutoff, Mask, Memory
 from recall_pipeline.mia.trust_result import Trust
 from recall_pipeline.ranking.board import Leaderboard, Scores
@@ -164,6 +165,7 @@ class Result:
     blend: Blend | None = None
     ledger: LedgerSummary | None = None
     controls: list[str] = field(default_factory=list)
+    hindsight: Hindsight = field(default_factory=Hindsight)
 
     def line_of(self, model_id: str) -> ModelResult:
         return next(model for model in self.models if model.model == model_id)

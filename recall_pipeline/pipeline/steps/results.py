@@ -11,6 +11,7 @@ from recall_pipeline.asking.selection import minimums
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.live_record import live_record
 from recall_pipeline.forward.live_rows import LiveAnswers
+from recall_pipeline.leaks.findings import Hindsight
 from recall_pipeline.leaks.trial_record import read_trials
 from recall_pipeline.leaks.trials import Trial, earlier_trials
 from recall_pipeline.pipeline.asset import AssetContext, AssetOutput, NotReady
@@ -19,7 +20,7 @@ from recall_pipeline.pipeline.last_report import PAGE, STANDINGS, keeps_last_rep
 from recall_pipeline.pipeline.steps.evaluation import TRIAL
 from recall_pipeline.pipeline.steps.live import ledger_summary, live_answers
 from recall_pipeline.pipeline.steps.model_calls import REFERENCE
-from recall_pipeline.pipeline.steps.shared_inputs import CARRIED, exposures_for, forecast_for, rows_and_panel
+from recall_pipeline.pipeline.steps.shared_inputs import CARRIED, HINDSIGHT, exposures_for, forecast_for, rows_and_panel
 from recall_pipeline.ranking.judge import judge
 from recall_pipeline.ranking.leaderboard import OtherTrials
 from recall_pipeline.report import markdown, overview, page
@@ -119,6 +120,7 @@ def _rank(
         leaderboard=judgement.leaderboard,
         provisional=judgement.provisional,
         advice=evaluation_rows.value(RowNotes, "rows.json").advice,
+        hindsight=evaluation_rows.value(Hindsight, HINDSIGHT),
     )
     result = with_analysis(
         result,

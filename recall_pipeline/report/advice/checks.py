@@ -62,9 +62,22 @@ def _edge(model: ModelResult, result: Result) -> Finding:
     ranked = _ranked(model, result)
     score = f"It has {NAMES[board.measure].one} of {figure_range(board.measure, ranked.score)}"
     score += f" on {count(ranked.rows, 'clean row')}"
+    trials = count(board.trials, "trial")
     if not ranked.beats_baseline:
-        return failed("shows no edge", f"{score}, which could be chance.")
-    return passed(f"{score}, which beats the baseline of {no_edge(board, result)}.")
+        among = f" among {trials}" if board.trials > 1 else ""
+        return failed("shows no edge", f"{score}, which could be chance{among}.")
+    allowing = f", allowing for {trials}" if board.trials > 1 else ""
+    return passed(f"{score}, which beats the baseline of {no_edge(board, result)}{allowing}.")
+
+
+def _hindsight(model: ModelResult, result: Result) -> Finding:
+    found = result.hindsight
+    if found.leaks:
+        sentence = f"The prompts seem to know their own outcomes. {found.leaks[0].evidence}"
+        return failed("was judged on those rows", sentence, "leaky-rows")
+    if not found.searched:
+        return not_made("its prompts", "The rows have no prompts, so they could not be searched for hindsight.")
+    return passed("No prompt seems to know its own outcome.")
 
 
 def _memory(model: ModelResult, result: Result) -> Finding:
@@ -331,7 +344,7 @@ def _rivals(model: ModelResult, result: Result) -> Finding | None:
 CheckTable = dict[str, Callable[[ModelResult, Result], Finding | None]]
 
 # Made of every model that has a result.
-OF_EVERY_MODEL: CheckTable = {"edge": _edge}
+OF_EVERY_MODEL: CheckTable = {"hindsight": _hindsight, "edge": _edge}
 # Made of every model with an edge. The verdict names the first failures, so the gravest come first.
 OF_AN_EDGE: CheckTable = {
     "plausible": _plausible,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from recall_pipeline.leaks.findings import REMEDY, described
 from recall_pipeline.ranking.board import Challenge, Leaderboard, RankedModel
 from recall_pipeline.report.advice.checks import with_checks
 from recall_pipeline.report.advice.memory_advice import doubts, memory_found
@@ -54,6 +55,8 @@ def with_advice(result: Result) -> Result:
 def _verdict(result: Result) -> str:
     models = result.models
     sentence = _finding(result.leaderboard, result) if result.leaderboard else _without_ranking(result)
+    if result.hindsight.leaks:
+        sentence = "The prompts seem to know their own outcomes, so no model can be recommended on these rows"
     unfinished = len(result.unfinished)
     if unfinished:
         sentence += f"; {unfinished} of {count(len(models), 'model')} {'has' if unfinished == 1 else 'have'} no result"
@@ -175,6 +178,8 @@ def _choice(board: Leaderboard, result: Result) -> list[str]:
         steps.append(f"Use none of these models yet: none shows an edge in {NAMES[board.measure].plain} on clean rows.")
         if board.detectable_edge is not None:
             steps[-1] += f" An edge under {figure(board.measure, board.detectable_edge)} could hide in so few rows."
+    if board.trials > len(result.scored):
+        steps.append(f"Every edge here allows for {count(board.trials, 'trial')} on these rows, past ones included.")
     steps += on_the_blend(result)
     steps += [_challenge(challenge, board) for challenge in board.challenges]
     timers = [m.model for m in result.ranked if m.clean and m.clean.timing and _is_clear(m.clean.timing)]
@@ -201,11 +206,19 @@ def _is_clear(interval: Interval) -> bool:
     return interval.lo > (interval.value - interval.lo) / 2
 
 
+def _on_leaks(result: Result) -> list[str]:
+    leaks = result.hindsight.leaks
+    steps = [f"Mend the rows before you choose a model. {' '.join(leak.evidence for leak in leaks)} {REMEDY}"]
+    return steps + [f"Look at the row {described(example)}" for example in leaks[0].examples]
+
+
 def next_steps(result: Result) -> list[str]:
     steps = []
     if result.trial:
         steps.append("Run again without --limit. The replies of this trial are kept, and used again.")
-    if result.leaderboard:
+    if result.hindsight.leaks:
+        steps += _on_leaks(result)
+    elif result.leaderboard:
         steps += _choice(result.leaderboard, result)
     steps += on_live_records(result, _passed_over(result)[:_MOST_REFUSALS_IN_FULL])
     for kind in ("remembers", "suspect"):
