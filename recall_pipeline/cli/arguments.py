@@ -54,6 +54,7 @@ def _add_prices(group: Any) -> None:
     group.add_argument("--wide", action="store_true", help="each column is a subject")
     group.add_argument("--keep-unchanged", action="store_true", help="a value that repeats for long is not padding")
     group.add_argument("--values", choices=["levels", "returns", "percent"], help="percent: returns in percent")
+    group.add_argument("--close-time", metavar="HH:MM", help="when the closes are struck, if not at --calendar's bell")
     group.add_argument("--dated", choices=["start", "end"], help="which day of its week or month a bar is dated by")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help=". or ,")
     _add_file(group, "--", "the exchange's")

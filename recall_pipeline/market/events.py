@@ -20,17 +20,32 @@ REPEAT_WITHIN = np.timedelta64(7, "D")
 _RECENT_OPENS = 5
 
 
-def _sessions(prices: Prices, name: str) -> Sessions:
+def require_sessions(prices: Prices, name: str | None) -> Sessions:
+    """Return the exchange's sessions, or raise an error unless the prices are daily and were struck at its bells."""
+    if not any(series.is_daily for series in prices.series):
+        raise InputError("A trade at the next bell needs a price for each trading day. Download daily prices.")
+    sessions = prices.sessions
+    if sessions is None:
+        raise InputError(f"The calendar {name} does not cover the days of the prices.")
     days = np.unique(np.concatenate([series.days for series in prices.series]))
-    # A week earlier, so that an older headline finds a session without prices, and not the first with them.
-    sessions = Sessions.of(name, days[0] - 14, days[-1])
-    shut = np.setdiff1d(days, sessions.days)
+    shut = np.intersect1d(days, sessions.shut_days)
     if len(shut) > max(1, 0.05 * len(days)):
         raise InputError(
             f"The prices have {len(shut):,} days on which {name} was shut, such as {shut[0]}. "
             "Give their own exchange as --calendar."
         )
+    if prices.benchmark and prices.benchmark.trades_elsewhere:
+        raise InputError(f"The benchmark {prices.benchmark.name} doesn't trade at the bells of {name}. Name another.")
     return sessions
+
+
+def _at_bells(series: Series, sessions: Sessions) -> tuple[np.ndarray, np.ndarray]:
+    """Return the series' level at each bell, NaN where it has none, and each session's place in the series."""
+    places = np.searchsorted(series.days, sessions.days).clip(max=len(series.days) - 1)
+    opens = np.full(len(places), np.nan) if series.opens is None else series.opens[places]
+    levels = np.column_stack([opens, series.levels[places]])
+    levels[(series.days[places] != sessions.days) | ~series.is_traded()[places]] = np.nan
+    return levels.ravel(), places
 
 
 def event_rows(prices: Prices, texts: Texts, recipe: RowRecipe, read_log: ReadLog) -> list[SubjectRows]:
@@ -40,17 +55,17 @@ def event_rows(prices: Prices, texts: Texts, recipe: RowRecipe, read_log: ReadLo
     """
     if not prices.series:
         return []
-    if all(series.spacing > 4 for series in prices.series):
-        raise InputError("An event study needs a price for each trading day. Download daily prices.")
-    sessions = _sessions(prices, recipe.calendar or "")
+    sessions = require_sessions(prices, recipe.calendar)
     subjects = []
-    benchmark = sessions.prices(prices.benchmark) if prices.benchmark else None
+    benchmark = _at_bells(prices.benchmark, sessions) if prices.benchmark else None
     if any(series.opens is None for series in [*prices.series, *filter(None, [prices.benchmark])]):
         read_log.note("Where the prices have no opens, each trade starts at the first close after its text.")
     for place, (series, with_open) in enumerate(zip(prices.series, may_have_open_rows(prices, recipe), strict=True)):
         own = texts.about(series, np.r_[texts.of(ALL_SUBJECTS), texts.of(place)], with_open)
         own = _without_repeats(texts, own, read_log)
-        if len(own) and len(series.days):
+        if series.trades_elsewhere:
+            read_log.leave_out(len(own), "text(s) of a subject that trades on another exchange", series.name)
+        elif len(own) and len(series.days):
             subject = _Subject(series, texts.text[own], texts.moment[own], with_open)
             subjects.append(_subject_rows(subject, prices, sessions, benchmark, recipe, read_log))
     return subjects
@@ -98,7 +113,7 @@ class _Trades:
         return series.unknown_returns[places[self.entries // 2]] == series.unknown_returns[places[self.exits // 2]]
 
     def returns(self, series: Series, levels: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """Return each trade's return in a series, or NaN. `levels` and `places` are from `Sessions.prices`."""
+        """Return each trade's return in a series, or NaN. `levels` and `places` are from `_at_bells`."""
         returns = growth(series, levels[self.entries], levels[self.exits])
         return np.where(self.has_known_return(series, places), returns, np.nan)
 
@@ -143,7 +158,7 @@ def _subject_rows(
     read_log: ReadLog,
 ) -> SubjectRows:
     series, moments = subject.series, subject.moments
-    levels, places = sessions.prices(series)
+    levels, places = _at_bells(series, sessions)
     has_price = _priced_bells(series, levels, sessions, subject.with_open)
     last_priced = series.days[-1]
     if benchmark and prices.benchmark:
@@ -162,7 +177,7 @@ def _subject_rows(
         kept[lost] = False
 
     priced = trades.is_complete & trades.has_known_return(series, places)
-    priced &= ~np.isnan(levels[trades.entries] + levels[trades.exits])
+    priced &= ~np.isnan(levels[trades.entries] + levels[trades.exits]) & (moments >= sessions.days[0])
     if benchmark or not series.goes_below_zero:
         priced &= ~np.isnan(trades.returns(series, levels, places))
     keep_only(priced | is_open, "text(s) with no price at the start or the end of the trade")

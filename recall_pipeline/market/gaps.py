@@ -5,16 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from recall_pipeline.market.options import RowRecipe
-from recall_pipeline.market.series import Prices, Series, weekdays_missed
+from recall_pipeline.market.series import LONGEST_DAILY_STEP, Prices, Series, weekdays_missed
 
 # Markets shut for up to 11 days at the Lunar New Year.
 LONGEST_HOLIDAY = 12
-LONGEST_STEP = {"day": 4, "week": 10, "month": 45}
+LONGEST_STEP = {"day": LONGEST_DAILY_STEP, "week": 10, "month": 45}
 
 
-def period_numbers(days: np.ndarray, every: str) -> np.ndarray:
-    """Return a number for each day's month, or for its week from Monday to Sunday."""
-    return days.astype("M8[M]").astype(int) if every == "month" else (days.astype(int) + 3) // 7
+def period_numbers(days: np.ndarray, every: str, from_sunday: bool = False) -> np.ndarray:
+    """Return a number for each day's month, or for its week, which starts on Monday or `from_sunday`."""
+    if every == "month":
+        return days.astype("M8[M]").astype(int)
+    return (days.astype(int) + (4 if from_sunday else 3)) // 7
 
 
 def gaps(closes: Series, weekdays: np.ndarray, recipe: RowRecipe) -> np.ndarray:
@@ -31,9 +33,9 @@ def gaps(closes: Series, weekdays: np.ndarray, recipe: RowRecipe) -> np.ndarray:
 def _usual_gaps(closes: Series, apart: np.ndarray, weekdays: np.ndarray, recipe: RowRecipe) -> np.ndarray:
     if recipe.every in ("week", "month"):
         too_long = apart > max(LONGEST_HOLIDAY, LONGEST_STEP[recipe.every])
-        return too_long | (np.diff(period_numbers(closes.days, recipe.every)) > 1)
+        return too_long | (np.diff(period_numbers(closes.days, recipe.every, closes.starts_weeks_on_sunday)) > 1)
     spacing = closes.spacing
-    if spacing > LONGEST_STEP["day"]:
+    if not closes.is_daily:
         is_regular = (np.abs(apart - spacing) <= 0.15 * spacing).mean() >= 0.7
         return (apart > spacing * (1.75 if is_regular else 4)) | (recipe.every == "day")
     return (apart > LONGEST_HOLIDAY) | (weekdays_missed(closes.days, weekdays) > 3)

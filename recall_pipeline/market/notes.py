@@ -7,7 +7,6 @@ import numpy as np
 
 from recall_pipeline.market.options import RowOptions, RowRecipe, flag
 from recall_pipeline.market.read_log import counted
-from recall_pipeline.market.sessions import Sessions, days_covered
 from recall_pipeline.market.subject_rows import SubjectRows
 
 _FOR_TEXTS = (
@@ -43,13 +42,6 @@ def _deadlines(subjects: list[SubjectRows]) -> list[str]:
     return sorted(deadline for deadlines in each for deadline in deadlines if deadline)
 
 
-def _is_before_the_close(calendar: str, day: np.datetime64, now: np.datetime64) -> bool:
-    if day < now.astype("M8[D]") - 1 or day > days_covered(calendar)[1]:
-        return False
-    sessions = Sessions.of(calendar, day - 14, day)
-    return bool((sessions.bells[1::2][sessions.days == day] > now).any())
-
-
 def notes_on_open_rows(subjects: list[SubjectRows], recipe: RowRecipe) -> Iterator[str]:
     with_open_rows = [rows for rows in subjects if rows.is_open.any()]
     if not with_open_rows:
@@ -69,12 +61,6 @@ def notes_on_open_rows(subjects: list[SubjectRows], recipe: RowRecipe) -> Iterat
         yield f"{counted(len(coming), 'open row(s)')} can still be answered live. The first deadline is {coming[0]}."
     else:
         yield f"The last deadline of an open row was {deadlines[-1]}, so an answer given now would not be live."
-    last_day = max(rows.series.days[-1] for rows in with_open_rows)
-    if _is_before_the_close(recipe.calendar, last_day, now):
-        yield (
-            f"{recipe.calendar} has not closed on {last_day}, so that day's prices may still change. "
-            "An answer to a prompt that changes with them will not be live."
-        )
 
 
 def unused_options(options: RowOptions, has_texts: bool, applied: set[str]) -> Iterator[str]:

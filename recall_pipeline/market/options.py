@@ -9,13 +9,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, ValidationError
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.market.sessions import exchange_zone
+from recall_pipeline.market.sessions import exchange_zone, require_close_time
 from recall_pipeline.study.layout import DateOrder
 from recall_pipeline.study.validators import text_encoding
 
 Names = Annotated[Sequence[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else list(names))]
 # The options that aren't named as their fields are. Those of the texts' other fields begin with `text_`.
 _OPTION_OF = {"subjects": "subject", "with_open_rows": "open", "text_for_all": "texts_for_all"}
+_EXPECTED = {"start": "must be a day such as 2020-01-31", "close_time": "must be a time such as 15:00"}
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class RowRecipe:
     start: dt.date | None = None
     benchmark: str | None = None
     calendar: str | None = None
+    close_time: dt.time | None = None
     events: bool = False
     with_open_rows: bool = False
 
@@ -102,6 +104,7 @@ def row_options(options: Mapping[str, Any], has_texts: bool = False) -> RowOptio
     _check_zones_and_encodings(prices, texts)
     _check_combinations(prices, recipe, given, has_texts)
     if recipe.events:
+        require_close_time(recipe.calendar or "", recipe.close_time)
         recipe = replace(recipe, every="day", history=recipe.history if "history" in given else 0)
     if not recipe.history:
         recipe = replace(recipe, only_with_texts=True)
@@ -119,8 +122,8 @@ def _validated(kind: Any, given: Mapping[str, Any]) -> Any:
     except ValidationError as error:
         problem = error.errors()[0]
         option = names[str(problem["loc"][0])]
-        reason = "Input should be a day such as 2020-01-31" if option == "start" else problem["msg"]
-        raise InputError(f"{flag(option)} {reason.removeprefix('Input ')}, not {given[option]!r}.") from None
+        reason = _EXPECTED.get(option, problem["msg"].removeprefix("Input "))
+        raise InputError(f"{flag(option)} {reason}, not {given[option]!r}.") from None
 
 
 def _check_zones_and_encodings(*layouts: FileLayout) -> None:
@@ -142,6 +145,8 @@ def _check_combinations(prices: PriceLayout, recipe: RowRecipe, given: Mapping[s
         raise InputError("--events needs the exchange's hours. Give --calendar, such as XNYS (New York), XLON or XTKS.")
     if recipe.events and given.get("every", "day") != "day":
         raise InputError("--events counts in trading days. Leave out --every.")
+    if recipe.close_time is not None and not recipe.calendar:
+        raise InputError("--close-time moves a calendar's closing bell. Give --calendar too, such as CMES or 24/5.")
     if recipe.absolute and recipe.benchmark:
         raise InputError("Excess returns have no units of their own. Leave out --absolute.")
     if prices.wide and (prices.value_column or prices.subject_column or prices.shown_column or prices.open_column):

@@ -5,6 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from recall_pipeline.market.sessions import Sessions
+
+# Values that are usually no more days apart than this are daily.
+LONGEST_DAILY_STEP = 4
+
 
 @dataclass(frozen=True)
 class Lines:
@@ -50,6 +55,9 @@ class Series:
     delisted: bool = False  # Its last level is what a holder was left with.
     goes_below_zero: bool = False
     subject_id: str = ""  # Its permanent id, such as a FIGI.
+    untraded: np.ndarray | None = None  # The days with a close at which nobody could trade, if there are any.
+    trades_elsewhere: bool = False  # The calendar that was given is not its own.
+    starts_weeks_on_sunday: bool = False  # It is set where the series is cut into weeks.
 
     def at(self, places: np.ndarray) -> "Series":
         days = self.days[places]
@@ -61,6 +69,7 @@ class Series:
             opens=None if self.opens is None else self.opens[places],
             unknown_returns=self.unknown_returns[places],
             names=None if self.names is None else self.names[places],
+            untraded=None if self.untraded is None else self.untraded[places],
             delisted=self.delisted and len(days) > 0 and days[-1] == self.days[-1],
         )
 
@@ -69,14 +78,22 @@ class Series:
         places = np.searchsorted(self.days, days).clip(max=len(self.days) - 1)
         return np.where(self.days[places] == days, places, -1)
 
+    def is_traded(self) -> np.ndarray:
+        """Return whether each day's close could be traded."""
+        return np.ones(len(self.days), bool) if self.untraded is None else ~self.untraded
+
     def is_named(self) -> np.ndarray:
         """Return whether it went by `name` on each day."""
         return np.ones(len(self.days), bool) if self.names is None else self.names == self.name
 
-    @property
+    @cached_property
     def spacing(self) -> float:
         """The usual number of days between values."""
         return usual_spacing(self.days)
+
+    @property
+    def is_daily(self) -> bool:
+        return self.spacing <= LONGEST_DAILY_STEP
 
 
 @dataclass(frozen=True)
@@ -84,12 +101,22 @@ class Prices:
     series: list[Series]
     benchmark: Series | None
     weekdays: np.ndarray  # Each weekday for which the files have a line.
+    sessions: Sessions | None = None
+
+    def sessions_of(self, series: Series) -> Sessions | None:
+        """Return the sessions of the calendar that was given, unless the series trades somewhere else."""
+        return None if series.trades_elsewhere else self.sessions
 
     @cached_property
     def last_day(self) -> np.datetime64:
         """The latest day on which any subject, or the benchmark, has a value."""
         every = [*self.series, self.benchmark] if self.benchmark else self.series
         return max(series.days[-1] for series in every if len(series.days))
+
+
+def weekdays_of(days: np.ndarray) -> np.ndarray:
+    """Return each day's weekday, with 0 for Monday."""
+    return (days.astype(int) + 3) % 7
 
 
 def usual_spacing(days: np.ndarray) -> float:

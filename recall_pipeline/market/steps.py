@@ -1,21 +1,28 @@
 """A row for each day, week or month. A prompt holds nothing later than its own date, and no label spans a gap."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.market.gaps import LONGEST_HOLIDAY, LONGEST_STEP, gaps, may_have_open_rows, period_numbers
+from recall_pipeline.market.gaps import LONGEST_STEP, gaps, may_have_open_rows, period_numbers
 from recall_pipeline.market.options import RowRecipe
-from recall_pipeline.market.prices.bar_dates import weekdays_of
 from recall_pipeline.market.read_log import ReadLog
-from recall_pipeline.market.series import Prices, Series
-from recall_pipeline.market.sessions import Sessions, days_covered
+from recall_pipeline.market.series import Prices, Series, weekdays_of
+from recall_pipeline.market.sessions import Sessions
 from recall_pipeline.market.subject_rows import SubjectRows, outcomes
 from recall_pipeline.market.texts import ALL_SUBJECTS, Texts
-from recall_pipeline.market.trades import growth, has_tradable_returns, returns_between, tradable_returns
-
-# Enough daily values to show whether a subject trades at weekends.
-_RECENT_VALUES = 15
+from recall_pipeline.market.trades import (
+    coming_days,
+    exit_places,
+    growth,
+    has_tradable_returns,
+    returns_between,
+    tradable_returns,
+    trading_days,
+)
+from recall_pipeline.tables.dates import NO_DAY
 
 
 def step_rows(prices: Prices, texts: Texts | None, recipe: RowRecipe, read_log: ReadLog) -> list[SubjectRows]:
@@ -34,61 +41,46 @@ def step_rows(prices: Prices, texts: Texts | None, recipe: RowRecipe, read_log: 
             f"The values are usually {closest:g} days apart, which is longer than a step. "
             "Give a longer --every or --max-gap, or --every row."
         )
-    sessions = _sessions(prices, recipe.calendar)
     with_tradable = has_tradable_returns(prices, read_log)
     subjects = []
     for place, (series, with_open) in enumerate(zip(prices.series, may_have_open_rows(prices, recipe), strict=True)):
         own = None if texts is None else (texts, np.r_[shared, texts.about(series, texts.of(place))])
-        rows = _subject_rows(_closes(series, recipe.every, sessions), prices, own, with_open, recipe, read_log)
-        if sessions:
-            rows.extras["deadline"] = _deadlines(series, rows.days, sessions)
+        rows = _subject_rows(
+            _closes(series, recipe.every, prices.sessions_of(series)), prices, own, with_open, recipe, read_log
+        )
+        if prices.sessions:
+            rows.extras["deadline"] = deadlines(series, rows.days, prices.sessions)
         if with_tradable:
             rows.extras["tradable_return"] = tradable_returns(series, prices.benchmark, rows.days, rows.ends)
         subjects.append(rows)
     return subjects
 
 
-def _sessions(prices: Prices, name: str | None) -> Sessions | None:
-    """Return the exchange's sessions over the span of the prices, as far as its calendar covers it."""
-    first_days = [series.days[0] for series in prices.series if len(series.days)]
-    if not name or not first_days:
-        return None
-    covered_from, covered_to = days_covered(name)
-    first, last = max(min(first_days) - LONGEST_HOLIDAY, covered_from), min(prices.last_day, covered_to)
-    return Sessions.of(name, first, last) if first < last else None
-
-
-def _next_trading_day(series: Series, sessions: Sessions | None) -> np.ndarray:
-    """Return the day after the series' last on which it will trade, as an array of one."""
-    last = series.days[-1:]
-    recent = series.days[-_RECENT_VALUES:]
-    if sessions and np.isin(recent, sessions.days).all() and sessions.next_after(last)[0] >= 0:
-        return sessions.days[sessions.next_after(last)]
-    trades_on = [weekday < 5 or weekday in weekdays_of(recent) for weekday in range(7)]
-    return np.busday_offset(last, 1, "backward", trades_on)
-
-
 def _closes(series: Series, every: str, sessions: Sessions | None) -> Series:
     """Return the last value of each step, without a last step that has trading days still to come."""
     if every not in ("week", "month") or not len(series.days):
         return series
-    periods = period_numbers(series.days, every)
-    last = np.flatnonzero(np.r_[periods[1:] != periods[:-1], True])
-    unfinished = period_numbers(_next_trading_day(series, sessions), every)[0] == periods[-1]
-    if unfinished and len(last) < len(periods) and not series.delisted:
-        last = last[:-1]
-    return series.at(last)
+    # Riyadh trades from Sunday to Thursday, and futures open on Sunday evening. A coin trades on Saturday too.
+    weekdays = weekdays_of(series.days[series.is_traded()])
+    from_sunday = bool((weekdays == 6).sum() > 2 * (weekdays == 5).sum())
+    periods = period_numbers(series.days, every, from_sunday)
+    firsts = np.flatnonzero(np.r_[True, periods[1:] != periods[:-1]])
+    lasts = np.r_[firsts[1:], len(periods)] - 1
+    untraded = ~np.logical_or.reduceat(series.is_traded(), firsts)
+    closes = replace(series.at(lasts), untraded=untraded, starts_weeks_on_sunday=from_sunday)
+    is_unfinished = period_numbers(coming_days(series, sessions, 1), every, from_sunday)[0] == periods[-1]
+    if is_unfinished and len(lasts) < len(periods) and not series.delisted:
+        return closes.at(np.arange(len(lasts) - 1))
+    return closes
 
 
-def _deadlines(series: Series, days: np.ndarray, sessions: Sessions) -> np.ndarray:
+def deadlines(series: Series, days: np.ndarray, sessions: Sessions) -> np.ndarray:
     """Return the first opening bell after each day's close, as text.
 
-    It is blank where the calendar doesn't reach, or where the subject traded before that bell, as on another exchange.
+    It is blank where the calendar doesn't reach, or isn't the subject's.
     """
     next_session = sessions.next_after(days)
-    next_value = np.r_[series.days, np.datetime64("NaT", "D")][np.searchsorted(series.days, days, "right")]
-    is_unknown = (next_session < 0) | (next_value < sessions.days[next_session])
-    return np.where(is_unknown, "", sessions.spelled_bells[2 * next_session])
+    return np.where((next_session < 0) | series.trades_elsewhere, "", sessions.spelled_bells[2 * next_session])
 
 
 def _latest_once(groups: np.ndarray, wordings: np.ndarray, most: int, read_log: ReadLog) -> np.ndarray:
@@ -116,33 +108,65 @@ def _texts(
     return texts.text[own[kept]], ranges.astype(np.int32)
 
 
-def _entries(closes: Series, prices: Prices, with_open: bool, recipe: RowRecipe, read_log: ReadLog) -> np.ndarray:
-    """Return the places of the closes at which a row starts: it has its history, and spans no gap so far."""
+def _entries(closes: Series, recipe: RowRecipe) -> np.ndarray:
+    """Return the places of the closes that have the history for a row, under the subject's name and from --start on."""
     back = max(recipe.history - 1, 0)
-    days = closes.days
-    last = len(days) - 1
-    if with_open:
-        steps_needed = 0
-    elif closes.delisted:
-        steps_needed = 1  # A delisting ends every trade that is still open.
-    else:
-        steps_needed = recipe.horizon
-    entries = np.arange(back, last + 1 - steps_needed, dtype=np.int32)
-    if not len(entries):
-        read_log.leave_out(1, f"subject(s) with fewer than {back + recipe.horizon + 1} steps", closes.name)
+    entries = np.arange(back, len(closes.days), dtype=np.int32)
     entries = entries[closes.is_named()[entries]]
-    if recipe.start:
-        entries = entries[days[entries] >= np.datetime64(recipe.start)]
-    exits = np.minimum(entries + recipe.horizon, last)
+    return entries[closes.days[entries] >= np.datetime64(recipe.start)] if recipe.start else entries
+
+
+def _due_days(closes: Series, entries: np.ndarray, prices: Prices, recipe: RowRecipe) -> np.ndarray:
+    """Return the day on which each trade is due to end, or NaT if that is in a week or month still to come."""
+    steps = closes.days
+    if len(entries) and recipe.every in ("row", "day") and closes.is_daily:
+        with_missing = recipe.every == "day" and not recipe.max_gap
+        steps = trading_days(closes, prices.sessions_of(closes), recipe.horizon, with_missing)
+    later = np.searchsorted(steps, closes.days[entries]) + recipe.horizon
+    return np.r_[steps, NO_DAY][later.clip(max=len(steps))]
+
+
+def _trades(
+    closes: Series, prices: Prices, with_open: bool, recipe: RowRecipe, read_log: ReadLog
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the places of each row's entry and exit, and the day on which it is due to end.
+
+    An open row's exit is the last close. A row has a traded close at each end, and spans no gap so far.
+    """
+    days, last, back = closes.days, len(closes.days) - 1, max(recipe.history - 1, 0)
+    needed = back + 1 + (0 if with_open else recipe.horizon)
+    if len(days) < needed and not closes.delisted:
+        read_log.leave_out(1, f"subject(s) with fewer than {back + recipe.horizon + 1} steps", closes.name)
+    entries = _entries(closes, recipe)
+    if not len(entries):
+        return entries, entries, days[:0]
+    due = _due_days(closes, entries, prices, recipe)
+    has_ended = (due <= days[-1]) | (closes.delisted & (entries < last))
+    exits = np.where(has_ended, exit_places(closes, due), last)
+    kept = has_ended | with_open
+
+    def leave_out(rows: np.ndarray, why: str, first_days: np.ndarray, last_days: np.ndarray) -> None:
+        rows = rows & kept
+        example = f"{closes.name} between {first_days[rows.argmax()]} and {last_days[rows.argmax()]}"
+        read_log.leave_out(rows.sum(), why, example)
+        kept[rows] = False
+
+    lacks_trade = (exits < 0) | ~closes.is_traded()[entries]
+    leave_out(lacks_trade, "row(s) that would start or end on a day with no trade", days[entries], due)
     segment = np.r_[0, np.cumsum(gaps(closes, prices.weekdays, recipe))]
-    broken = (segment[entries - back] != segment[exits]) | (
-        closes.unknown_returns[entries] != closes.unknown_returns[exits]
-    )
-    if broken.any():
-        first = broken.argmax()
-        example = f"{closes.name} between {days[entries[first] - back]} and {days[exits[first]]}"
-        read_log.leave_out(broken.sum(), "row(s) that would span a gap (--max-gap)", example)
-    return entries[~broken]
+    spans_gap = segment[entries - back] != segment[exits]
+    spans_gap |= closes.unknown_returns[entries] != closes.unknown_returns[exits]
+    leave_out(spans_gap, "row(s) that would span a gap (--max-gap)", days[entries - back], days[exits])
+    return entries[kept], exits[kept], np.where(has_ended, days[exits], due)[kept]
+
+
+def _may_have_close(benchmark: Series, days: np.ndarray, prices: Prices) -> np.ndarray:
+    """Return whether the benchmark has a close on each day, or is expected to get one. It may on an unknown day."""
+    is_coming = ~(days <= benchmark.days[-1])
+    if benchmark.is_daily and (days > benchmark.days[-1]).any():
+        count = (days[~np.isnat(days)].max() - benchmark.days[-1]).astype(int)
+        is_coming &= np.isnat(days) | np.isin(days, coming_days(benchmark, prices.sessions_of(benchmark), count))
+    return is_coming | (benchmark.places_of(days) >= 0)
 
 
 def _subject_rows(
@@ -154,18 +178,21 @@ def _subject_rows(
     read_log: ReadLog,
 ) -> SubjectRows:
     days = closes.days
-    entries = _entries(closes, prices, with_open, recipe, read_log)
-    exits = np.minimum(entries + recipe.horizon, len(days) - 1)
-    is_open = with_open & (entries + recipe.horizon > exits)
+    entries, exits, due = _trades(closes, prices, with_open, recipe, read_log)
+    is_open = due != days[exits]
     market = None
-    if prices.benchmark:
-        is_open |= with_open & (days[exits] > prices.benchmark.days[-1])
-        market = returns_between(prices.benchmark, days[entries], days[exits])
-        known = is_open | ~np.isnan(market + growth(closes, closes.levels[entries], closes.levels[exits]))
+    if benchmark := prices.benchmark:
+        is_open |= with_open & (days[exits] > benchmark.days[-1])
+        market = returns_between(benchmark, days[entries], days[exits])
+        known = np.where(
+            is_open,
+            _may_have_close(benchmark, days[entries], prices) & _may_have_close(benchmark, due, prices),
+            ~np.isnan(market + growth(closes, closes.levels[entries], closes.levels[exits])),
+        )
         read_log.leave_out((~known).sum(), "row(s) for which the benchmark has no return")
         entries, exits, market, is_open = entries[known], exits[known], market[known], is_open[known]
     directions, returns = outcomes(closes, entries, closes.levels[entries], closes.levels[exits], recipe, market)
-    ends = np.where(is_open, np.datetime64("NaT", "D"), days[exits])
+    ends = np.where(is_open, NO_DAY, days[exits])
     texts = np.zeros(0, object)
     ranges = np.broadcast_to(np.zeros(2, np.int32), (len(entries), 2))
     if own:

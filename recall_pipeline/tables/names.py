@@ -20,7 +20,7 @@ SUBJECTS = _words(
 )
 TEXTS = _words("text headline title headlines newstitle articletitle newsheadline")
 CLOSES = _words(
-    "close closelast closeprice closingprice pxlast prc dlyprc mthprc dlyclose prccd prccm settle "
+    "close closelast closeprice closingprice pxlast prc dlyprc mthprc dlyclose prccd prccm settle midc "
     "schluss schlusskurs zuletzt clôture dernier cierre último fechamento chiusura zamkniecie "
     "終値 收盘 收盘价 종가 закрытие"
 )
@@ -32,8 +32,8 @@ ADJUSTED = _words(
 # Beside one of these, a plain `close` has been restated for later splits.
 UNADJUSTED = _words("closeunadj closeunadjusted unadjclose unadjustedclose rawclose closeraw")
 OPENS = _words(
-    "open openprice openingprice pxopen openprc dlyopen prcod eröffnung eröffnungskurs ouverture apertura abertura "
-    "otwarcie 始値 开盘 开盘价 시가 открытие"
+    "open openprice openingprice pxopen openprc dlyopen prcod mido eröffnung eröffnungskurs ouverture apertura "
+    "abertura otwarcie 始値 开盘 开盘价 시가 открытие"
 )
 ADJUSTED_OPENS = _words("adjopen adjustedopen openadj adjopenprice adjustmentopen")
 CRSP_PRICES = _words("prc dlyprc mthprc")
@@ -54,13 +54,17 @@ PREVIOUS_CLOSES = _words("preclose prevclose previousclose 前收盘 前收盘�
 DELISTING_RETURNS = _words("dlret delret delistingreturn delistreturn")
 DELISTING_MARKS = _words("dlstcd delisted isdelisted delistflag delistingflag")
 FINAL_RETURN_MARKS = _words("dlydelflg mthdelflg")  # CRSP's newer files put the delisting's return in the usual column.
+VOLUMES = _words("volume vol pxvolume dlyvol cshtrd volumen 出来高 成交量 거래량")
+HALT_MARKS = _words("halted ishalted halt paused ispaused suspended issuspended suspend suspendflag 停牌 是否停牌")
+TRADING_MARKS = _words("tradestatus tradingstatus istrading isopen 交易状态")  # 0 or a word for a halt.
+COMPLETE_MARKS = _words("complete iscomplete isfinal")  # False for a bar that is still running.
 # Ids that stay with a security when its ticker changes. Those from `isin` on may change too, or cover a whole company.
 PERMANENT_IDS = _words(
     "permno lpermno gvkey permaticker permid compositefigi figi shareclassfigi secid securityid isin cusip sedol cik"
 )
 _OTHER_FIELDS = _words(
     "high low volume vol highprice lowprice pxhigh pxlow pxvolume adjhigh adjlow adjvolume dividends "
-    "capitalgains change chg bid ask vwap turnover openint openinterest shrout bidlo askhi marketcap "
+    "capitalgains change chg bid ask vwap turnover openint openinterest shrout bidlo askhi marketcap midh midl "
     "hoch tief volumen umsatz máximo mínimo 高値 安値 出来高 最高 最低 成交量 고가 저가 거래량"
 )
 FIELDS = frozenset().union(

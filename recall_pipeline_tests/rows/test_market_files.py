@@ -117,7 +117,7 @@ def test_several_files_or_a_folder_and_how_they_were_read(rows):
     files = {f"in/{name}.csv": table("Date,Close,Volume", "{d},{c},{v}") for name in "AB"}
     assert rows("in" + DAILY, files) == rows("in/B.csv in/A.csv" + DAILY)
     assert "Read in/A.csv: A, 2024-03-11 to 2024-03-15." in rows.printed
-    assert "levels from 'Close'; not used: 'Volume'" in rows.printed
+    assert "levels from 'Close'; halts from 'Volume'" in rows.printed
     assert len(rows("yfinance/two.csv" + DAILY)) == 6
     assert "different values for A" in rows.refusal("in A.csv", {"A.csv": table("Date,Close", "{d},1")})
 

@@ -111,7 +111,7 @@ def test_a_week_that_trades_at_weekends_is_not_over_on_friday(rows):
 def test_a_deadline_never_falls_after_the_next_price_nor_does_an_old_price_stop_the_command(rows):
     """The subject trades on Good Friday, when this exchange is shut. Tokyo's calendar begins in 1997."""
     found = rows("p.csv --calendar XNYS --subject A", {"p.csv": WEEK + "2024-03-29,15,25\n"})
-    assert [row["deadline"] for row in found] == ["2024-03-28T13:30:00Z", ""]
+    assert [row["deadline"] for row in found] == ["", ""]
     assert len(read_rows(Path("rows.jsonl"), Layout())) == 2
     assert not any(
         row.get("deadline") for row in rows("p.csv --calendar XTKS", {"p.csv": WEEK.replace("2024", "1990")})

@@ -90,7 +90,6 @@ EVENTS = "event-time/prices.csv --events --calendar XNYS --texts event-time/news
         (DAILY, "--timezone Asia/Tokyo"),
         (DAILY, "--sheet Prices"),
         (DAILY, "--absolute"),
-        (DAILY, "--open-column Open"),
         ("crsp/legacy.csv --values returns --history 1", "--shown-column PRC"),
         ("yfinance/two.csv", "--subject-column Ticker"),
         ("yfinance/two.csv", "--wide"),

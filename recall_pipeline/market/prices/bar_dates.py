@@ -8,15 +8,12 @@ import numpy as np
 from recall_pipeline.errors import InputError
 from recall_pipeline.market.options import PriceLayout, RowRecipe
 from recall_pipeline.market.read_log import ReadLog
-from recall_pipeline.market.series import Series
+from recall_pipeline.market.series import Series, weekdays_of
+from recall_pipeline.market.sessions import Sessions
 from recall_pipeline.market.source_files import days_in_zone, written_moments
 from recall_pipeline.tables.dates import Timestamps
 from recall_pipeline.tables.table import InputTable
-
-
-def weekdays_of(days: np.ndarray) -> np.ndarray:
-    """Return each day's weekday, with 0 for Monday."""
-    return (days.astype(int) + 3) % 7
+from recall_pipeline.tables.zones import in_utc
 
 
 def _stamped_the_evening_before(
@@ -62,6 +59,20 @@ def closing_days(
     if layout.dated == "start":
         return np.where(early, days + 1, days)
     return days
+
+
+def quoted_before_the_close(stamps: Timestamps, layout: PriceLayout, recipe: RowRecipe) -> np.ndarray:
+    """Return which lines of a file of days are stamped before the closing bell, as Yahoo stamps its latest quote."""
+    is_timed = (stamps.clock > 0)[stamps.places] & ~np.isnat(stamps.days)
+    found = np.zeros(len(is_timed), bool)
+    # Where most lines have a time, it is that of the bar's start or end.
+    if not recipe.calendar or is_timed.mean() > 0.5:
+        return found
+    sessions = Sessions.around(stamps.days[is_timed], recipe.calendar, recipe.close_time, layout.timezone)
+    if sessions:
+        moments = in_utc(stamps, layout.timezone or "UTC")[is_timed]
+        found[is_timed] = moments < sessions.closes_of(stamps.days[is_timed])
+    return found
 
 
 def _bar_periods(series: Series, calendar: str | None) -> tuple[str, np.ndarray, np.ndarray]:

@@ -10,7 +10,8 @@ from recall_pipeline.tables.table import InputTable
 Fields = dict[str, str]
 
 VALUE_ROLES = ("close", "adjusted", "return")
-MARK_ROLES = ("delisted", "final_return")
+HALT_ROLES = ("halted", "not_trading", "no_volume")
+MARK_ROLES = ("delisted", "final_return", "unfinished", *HALT_ROLES)
 # The other roles, as the account of a file calls them.
 OTHER_ROLES = {
     "open": "opens",
@@ -25,6 +26,10 @@ OTHER_ROLES = {
     "delisting_return": "delisting returns",
     "delisted": "delistings",
     "final_return": "delistings",
+    "halted": "halts",
+    "not_trading": "halts",
+    "no_volume": "halts",
+    "unfinished": "unfinished bars",
 }
 
 _Found = dict[str, str | None]
@@ -51,6 +56,12 @@ def find_fields(table: InputTable, layout: PriceLayout, offered: list[str]) -> F
             found["adjusted_open"] = first_of(offered, names.ADJUSTED_OPENS)
         elif not found["close"]:
             found["close" if layout.values == "levels" else "return"] = returns
+    if any(found.values()):
+        others = [name for name in offered if name not in found.values()]
+        found["halted"] = first_of(others, names.HALT_MARKS)
+        found["not_trading"] = first_of(others, names.TRADING_MARKS)
+        found["no_volume"] = first_of(others, names.VOLUMES)
+        found["unfinished"] = first_of(others, names.COMPLETE_MARKS)
     if any(found.values()) and (not value or _is_price_or_return(value) or "return" in found or shown):
         found["delisting_return"] = first_of(offered, names.DELISTING_RETURNS)
         found["delisted"] = first_of(offered, names.DELISTING_MARKS)

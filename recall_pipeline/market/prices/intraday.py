@@ -5,9 +5,10 @@ import pandas as pd
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.market.options import PriceLayout, RowRecipe
-from recall_pipeline.market.prices.bar_dates import weekdays_of
-from recall_pipeline.market.prices.column_roles import VALUE_ROLES
+from recall_pipeline.market.prices.column_roles import HALT_ROLES, VALUE_ROLES
 from recall_pipeline.market.read_log import ReadLog
+from recall_pipeline.market.series import weekdays_of
+from recall_pipeline.market.sessions import Sessions
 from recall_pipeline.market.source_files import in_zone, written_moments
 from recall_pipeline.tables.cells import distinct
 from recall_pipeline.tables.dates import Timestamps
@@ -57,8 +58,32 @@ def local_moments(table: InputTable, stamps: Timestamps, layout: PriceLayout, re
     return moments
 
 
-def last_bars(table: InputTable, lines: pd.DataFrame, recipe: RowRecipe, read_log: ReadLog) -> pd.DataFrame:
-    """Return each day's last bar that has a value, dated by the day. `lines` has each bar's moment as `day`."""
+def _within_sessions(lines: pd.DataFrame, sessions: Sessions, layout: PriceLayout, read_log: ReadLog) -> pd.DataFrame:
+    """Return the bars of the regular sessions, with their session as `day` and their time from its close as `clock`."""
+    moments, bells = lines["day"].to_numpy("M8[s]"), in_zone(sessions.bells, layout.timezone or sessions.zone)
+    # A bar lies in a session if an odd number of bells precede it. One that is stamped at a bell is on either side.
+    if_starts, if_ends = np.searchsorted(bells, moments, "right"), np.searchsorted(bells, moments, "left")
+    bells_before = if_ends if layout.dated == "end" else if_starts
+    if not layout.dated and ((if_starts % 2 == 1) | (if_ends % 2 == 1)).all():
+        # With no extended hours in the file, a bar at the closing bell can only be the session's last.
+        bells_before = np.where(if_starts % 2 == 1, if_starts, if_ends)
+    elif not layout.dated:
+        read_log.note("Each bar is taken to start at its stamp. If it ends there, give --dated end.")
+    read_log.applied.add("--dated")
+    is_regular = bells_before % 2 == 1
+    read_log.leave_out((~is_regular).sum(), f"bar(s) outside the regular hours of {sessions.name}")
+    closes = bells_before[is_regular]
+    days = sessions.days[closes // 2].astype("M8[s]")
+    return lines[is_regular].assign(day=days, clock=moments[is_regular] - bells[closes])
+
+
+def last_bars(
+    table: InputTable, lines: pd.DataFrame, layout: PriceLayout, recipe: RowRecipe, read_log: ReadLog
+) -> pd.DataFrame:
+    """Return each day's last bar that has a value, dated by the day and with the open of the day's first bar.
+
+    `lines` has each bar's moment as `day`. With a calendar, only the bars of its regular hours count.
+    """
     if recipe.events:
         raise InputError(f"{table.place} has intraday bars, and --events trades at the bells. Give daily prices.")
     if "return" in lines and "close" not in lines:
@@ -69,14 +94,24 @@ def last_bars(table: InputTable, lines: pd.DataFrame, recipe: RowRecipe, read_lo
             "Give --every day, week or month to use the last close of each."
         )
     lines = lines.dropna(subset=[role for role in VALUE_ROLES if role in lines], how="all")
-    days = lines["day"].dt.floor("D")
-    clock = lines["day"] - days
-    is_last = clock == clock.groupby([lines["series_id"], days]).transform("max")
+    written_days = lines["day"].to_numpy("M8[D]")
+    if recipe.calendar and (
+        sessions := Sessions.around(written_days, recipe.calendar, recipe.close_time, layout.timezone)
+    ):
+        lines = _within_sessions(lines, sessions, layout, read_log)
+    else:
+        lines = lines.assign(day=written_days.astype("M8[s]"), clock=lines["day"] - written_days.astype("M8[s]"))
+    clock, days = lines.pop("clock"), lines["day"]
+    by_day = [lines["series_id"], days]
+    is_last = clock == clock.groupby(by_day).transform("max")
+    if "open" in lines:
+        is_first = clock == clock.groupby(by_day).transform("min")
+        lines["open"] = lines["open"].where(is_first).groupby(by_day).transform("first")
     read_log.leave_out((~is_last).sum(), "bar(s) before a day's last")
     closing_times = clock.groupby(days).max()
     if len(closing_times) > 1 and closing_times.iloc[-1] < closing_times.iloc[-1 - _DAYS_COMPARED : -1].min():
         unfinished = is_last & (days == closing_times.index[-1])
         read_log.leave_out(unfinished.sum(), "value(s) of a period that is not over")
         is_last &= ~unfinished
-    # A bar's open is not the day's, and nor is its return.
-    return lines.assign(day=days)[is_last].drop(columns=["open", "return"], errors="ignore")
+    # A bar's return is not the day's, and nor is its lack of trades.
+    return lines[is_last].drop(columns=["return", "adjusted_open", *HALT_ROLES], errors="ignore")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.market.options import PriceLayout, RowRecipe
-from recall_pipeline.market.prices.bar_dates import closing_days
+from recall_pipeline.market.prices.bar_dates import closing_days, quoted_before_the_close
 from recall_pipeline.market.prices.column_roles import MARK_ROLES, VALUE_ROLES
 from recall_pipeline.market.prices.describing import describe, note_unused_columns, record_applied_options
 from recall_pipeline.market.prices.header_layers import split_header
@@ -30,6 +30,11 @@ _NO_DELISTING_RETURN = -55
 _NO_LEVEL = (-99.99, -999, -9999, -99999)
 _NO_ID = ("0", "NA", "N/A", "#N/A", "NAN", "NULL", "NONE", ".", "-")
 _NOT_DELISTED = dict.fromkeys(("n", "no", "f", "false", "active"), 0.0)
+_YES_OR_NO = {
+    **dict.fromkeys(("y", "yes", "t", "true", "是"), 1.0),
+    **dict.fromkeys(("n", "no", "f", "false", "否"), 0.0),
+}
+_HALT_WORDS = ("halted", "suspended", "paused", "停牌", "停牌一天")
 _RETURN_ROLES = ("return", "delisting_return")
 _CHECKED_ROLES = (*VALUE_ROLES, "delisting_return", "multiplier")
 
@@ -112,7 +117,12 @@ def read_price_file(
     values = _values(table, price_columns, selection.columns, selection.in_use, layout)
     lines = _long_table(selection, ids, days, values)
     if intraday:
-        lines = last_bars(table, lines, recipe, read_log)
+        lines = last_bars(table, lines, layout, recipe, read_log)
+    elif (is_early := quoted_before_the_close(stamps, layout, recipe)).any():
+        lines["unfinished"] = np.where(is_early[lines["row"]], 1, lines.get("unfinished", np.nan))
+    if "unfinished" in lines:
+        read_log.leave_out((lines["unfinished"] == 1).sum(), "value(s) of a period that is not over")
+        lines = lines[lines["unfinished"] != 1]
     lines = _one_a_day(table, lines, read_log)
     read_log.raise_or_skip_bad_lines(table, layout.encoding)
 
@@ -177,7 +187,7 @@ def _values(
     letters = _NO_RETURN_LETTERS if any(role in _RETURN_ROLES for role, _ in places) else None
     cells = [table.columns[place] for _, place in numeric]
     remedy = "Correct it" if price_columns.fields else "Correct it, or choose the columns with --subject"
-    found = {(role, place): _delisting_flags(table.columns[place]) for role, place in places if role in MARK_ROLES}
+    found = {(role, place): _marks(role, table.columns[place]) for role, place in places if role in MARK_ROLES}
     read = read_numbers(table, cells, layout.decimal, "--decimal {}", letters)
     for (role, place), numbers in zip(numeric, read, strict=True):
         if role in _CHECKED_ROLES:
@@ -197,10 +207,20 @@ def _values(
     return values
 
 
-def _delisting_flags(cells: Cells) -> np.ndarray:
-    """Return 1 on a line marked as delisted, and else NaN. CRSP's codes below 200 mean that it trades on."""
-    found = parse_numbers(cells, words=_NOT_DELISTED)
-    return np.where(found.bad | (found.values == 1) | (found.values >= 200), 1, np.nan)
+def _marks(role: str, cells: Cells) -> np.ndarray:
+    """Return 1 on each line that is what its role says, such as `halted`, and else NaN. A line with a volume has 0."""
+    if role == "no_volume":
+        volumes = parse_numbers(cells)
+        return np.select([volumes.values == 0, volumes.bad | (volumes.values > 0)], [1, 0], np.nan)
+    if role == "halted":
+        is_marked = parse_numbers(cells, words=_YES_OR_NO | dict.fromkeys(_HALT_WORDS, 1.0)).values == 1
+    elif role in ("not_trading", "unfinished"):
+        is_marked = parse_numbers(cells, words=_YES_OR_NO | dict.fromkeys(_HALT_WORDS, 0.0)).values == 0
+    else:
+        # Any word but a denial marks a delisting. CRSP's codes below 200 mean that it trades on.
+        found = parse_numbers(cells, words=_NOT_DELISTED)
+        is_marked = found.bad | (found.values == 1) | (found.values >= 200)
+    return np.where(is_marked, 1, np.nan)
 
 
 def _blank_missing_codes(values: np.ndarray, name: str, role: str) -> None:

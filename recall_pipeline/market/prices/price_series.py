@@ -16,6 +16,7 @@ from recall_pipeline.market.prices.bar_dates import dated_by_end
 from recall_pipeline.market.prices.delistings import cut_at_delistings, with_delisting
 from recall_pipeline.market.prices.price_file import read_price_file
 from recall_pipeline.market.prices.securities import join_successive, securities, under_each_name
+from recall_pipeline.market.prices.traded_closes import on_calendar, with_halts
 from recall_pipeline.market.prices.value_checks import (
     note_splits,
     refuse_returns_as_levels,
@@ -25,6 +26,7 @@ from recall_pipeline.market.prices.value_checks import (
 )
 from recall_pipeline.market.read_log import ReadLog, abridged
 from recall_pipeline.market.series import Lines, Prices, Series
+from recall_pipeline.market.sessions import Sessions
 from recall_pipeline.market.source_files import Source, files_in, subject_in_name
 from recall_pipeline.tables.subjects import subject_key
 
@@ -50,18 +52,21 @@ def read_prices(sources: Sequence[Source], layout: PriceLayout, recipe: RowRecip
     days = columns.pop("day").astype("M8[D]")
     listed = np.sort(pd.unique(days.view(np.int64))).astype("M8[D]")
     weekdays = listed[np.is_busday(listed)]
+    sessions = Sessions.around(listed, recipe.calendar, recipe.close_time, layout.timezone) if recipe.calendar else None
     found = []
     for security in securities(subjects, ids, days, columns, read_log):
         for listing in cut_at_delistings(security, read_log):
             if series := _checked_series(listing, weekdays, layout, read_log):
                 found.append(dated_by_end(series, layout, recipe, read_log))
+    if sessions:
+        found = [on_calendar(series, sessions, read_log) for series in found]
     found = under_each_name(found, read_log)
     benchmark = subject_key(recipe.benchmark or "")
     benchmarks = [series for series in found if subject_key(series.name) == benchmark]
     if benchmark and not benchmarks:
         raise InputError(f"The benchmark {recipe.benchmark!r} has no values. Name another.")
     others = [series for series in found if subject_key(series.name) != benchmark]
-    return Prices(others, join_successive(benchmarks) if benchmarks else None, weekdays)
+    return Prices(others, join_successive(benchmarks) if benchmarks else None, weekdays, sessions)
 
 
 def _require_subjects(sources: Sequence[Source], offered: list[str], wanted: list[str]) -> None:
@@ -94,6 +99,7 @@ def _checked_series(lines: Lines, weekdays: np.ndarray, layout: PriceLayout, rea
             if not layout.keep_unchanged:
                 series = without_padding(series, read_log)
         series = replace(with_delisting(series, lines, read_log), subject_id=lines.subject_id)
+        series = with_halts(series, lines, layout.keep_unchanged)
         if series.days[-1] == lines.days[-1]:
             missing[-1] = False  # A delisting's line may give a return and no price.
     read_log.leave_out(missing.sum(), "missing value(s)", f"{lines.name} on {lines.days[missing.argmax()]}")
