@@ -33,6 +33,7 @@ def _add_questions(group: Any) -> None:
     group.add_argument("--benchmark", metavar="SUBJECT", help="label returns in excess of this subject's")
     group.add_argument("--start", metavar="YYYY-MM-DD", help="the first date to ask about")
     group.add_argument("--subject", action="append", default=[], help="only this subject; may be repeated")
+    group.add_argument("--keep", action="append", metavar="COLUMN", help="carry it into the rows; may be repeated")
     group.add_argument("--max-texts", type=positive, metavar="N", help="texts in a prompt (default 5)")
     group.add_argument("--only-with-texts", action="store_true", help="leave out the steps that have no text")
     group.add_argument("--max-gap", type=positive, metavar="DAYS", help="the longest step (default: by the spacing)")
@@ -65,5 +66,6 @@ def _add_texts(group: Any) -> None:
         "--texts", type=Path, action="append", default=[], metavar="FILE", help="or a folder; may be repeated"
     )
     group.add_argument("--text-column", metavar="NAME")
+    group.add_argument("--text-updated-column", metavar="NAME", help="when a text was last changed; '' for none")
     group.add_argument("--texts-for-all", action="store_true", help="every text goes to every subject")
     _add_file(group, "--text-", "of times that name none, or are all falsely marked as UTC")

@@ -15,9 +15,9 @@ from recall_pipeline.market.prices.price_series import read_prices
 from recall_pipeline.market.read_log import ReadLog, abridged
 from recall_pipeline.market.source_files import Source
 from recall_pipeline.market.steps import step_rows
-from recall_pipeline.market.subject_rows import Row, SubjectRows, add_subject_ids, rows_of
+from recall_pipeline.market.subject_rows import Row, SubjectRows, add_columns_of_the_prices, rows_of
 from recall_pipeline.market.texts import TextReader
-from recall_pipeline.rows.advice import advise_on_rows
+from recall_pipeline.rows.advice import advise_on_rows, on_survivors
 from recall_pipeline.rows.labels import DIRECTIONS
 
 # The advice rests on an even sample of at most so many rows.
@@ -83,7 +83,10 @@ class BuiltRows:
         if resolved.empty:
             return []
         prefix = f"Of one row in {self._stride}: " if self._stride > 1 else ""
-        return [prefix + line for line in advise_on_rows(resolved)]
+        names = pd.Categorical([rows.series.subject_id or rows.series.name for rows in self.subjects])
+        subjects = np.repeat(names.codes, [len(rows.days) for rows in self.subjects])
+        survivors = on_survivors(subjects, np.concatenate([rows.days for rows in self.subjects]))
+        return [*(prefix + line for line in advise_on_rows(resolved)), *survivors]
 
 
 def build_rows(prices: Sequence[Source], texts: Sequence[Source], options: RowOptions, read_log: ReadLog) -> BuiltRows:
@@ -103,5 +106,5 @@ def build_rows(prices: Sequence[Source], texts: Sequence[Source], options: RowOp
         subjects = event_rows(all_prices, all_texts, recipe, read_log)
     else:
         subjects = step_rows(all_prices, all_texts, recipe, read_log)
-    add_subject_ids(subjects)
+    add_columns_of_the_prices(subjects)
     return BuiltRows(subjects, options, bool(texts), read_log)

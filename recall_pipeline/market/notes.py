@@ -12,6 +12,7 @@ from recall_pipeline.market.subject_rows import SubjectRows
 _FOR_TEXTS = (
     "--text-column",
     "--text-date-column",
+    "--text-updated-column",
     "--text-subject-column",
     "--text-date-order",
     "--text-timezone",

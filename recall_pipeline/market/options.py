@@ -10,12 +10,16 @@ from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, Validatio
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.market.sessions import exchange_zone, require_close_time
+from recall_pipeline.rows.reader import ROW_ROLES
+from recall_pipeline.rows.times import CLOCK_NAMES
 from recall_pipeline.study.layout import DateOrder
 from recall_pipeline.study.validators import text_encoding
+from recall_pipeline.tables.cells import column_key
 
 Names = Annotated[Sequence[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else list(names))]
 # The options that aren't named as their fields are. Those of the texts' other fields begin with `text_`.
 _OPTION_OF = {"subjects": "subject", "with_open_rows": "open", "text_for_all": "texts_for_all"}
+_TAKEN_NAMES = (*ROW_ROLES, *CLOCK_NAMES, "published")
 _EXPECTED = {"start": "must be a day such as 2020-01-31", "close_time": "must be a time such as 15:00"}
 
 
@@ -41,11 +45,13 @@ class PriceLayout(FileLayout):
     keep_unchanged: bool = False
     skip_bad: bool = False
     subjects: Names = ()
+    keep: Names = ()
 
 
 @dataclass(frozen=True)
 class TextLayout(FileLayout):
     column: str | None = None
+    updated_column: str | None = None
     for_all: bool = False
 
 
@@ -149,5 +155,8 @@ def _check_combinations(prices: PriceLayout, recipe: RowRecipe, given: Mapping[s
         raise InputError("--close-time moves a calendar's closing bell. Give --calendar too, such as CMES or 24/5.")
     if recipe.absolute and recipe.benchmark:
         raise InputError("Excess returns have no units of their own. Leave out --absolute.")
+    for name in prices.keep:
+        if column_key(name) in map(column_key, _TAKEN_NAMES):
+            raise InputError(f"--keep {name}: a row has a column of that name already. Rename it in the prices.")
     if prices.wide and (prices.value_column or prices.subject_column or prices.shown_column or prices.open_column):
         raise InputError("--wide makes each column a subject. Choose among them with --subject alone.")

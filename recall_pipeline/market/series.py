@@ -1,6 +1,6 @@
 """One subject's values: those that give the labels, and those that were known on the day."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,8 @@ from recall_pipeline.market.sessions import Sessions
 
 # Values that are usually no more days apart than this are daily.
 LONGEST_DAILY_STEP = 4
+# The most that a price is changed by being written with six decimals, and relatively by being held in 32 bits too.
+_SIX_DECIMALS, _SINGLE_PRECISION = 5.1e-7, 1.3e-7
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Series:
     untraded: np.ndarray | None = None  # The days with a close at which nobody could trade, if there are any.
     trades_elsewhere: bool = False  # The calendar that was given is not its own.
     starts_weeks_on_sunday: bool = False  # It is set where the series is cut into weeks.
+    kept: dict[str, np.ndarray] = field(default_factory=dict)  # The columns that go into its rows as they are.
 
     def at(self, places: np.ndarray) -> "Series":
         days = self.days[places]
@@ -70,6 +73,7 @@ class Series:
             unknown_returns=self.unknown_returns[places],
             names=None if self.names is None else self.names[places],
             untraded=None if self.untraded is None else self.untraded[places],
+            kept={name: values[places] for name, values in self.kept.items()},
             delisted=self.delisted and len(days) > 0 and days[-1] == self.days[-1],
         )
 
@@ -90,6 +94,18 @@ class Series:
     def spacing(self) -> float:
         """The usual number of days between values."""
         return usual_spacing(self.days)
+
+    @cached_property
+    def quoted(self) -> np.ndarray:
+        """`shown`, with 55.29 for 55.290001. Vendors keep prices in single precision, and write them in double."""
+        quoted = self.shown
+        for decimals in (5, 4, 3, 2):
+            short = np.round(self.shown, decimals)
+            with np.errstate(over="ignore"):
+                is_its_single = np.abs(short.astype(np.float32) - self.shown) <= _SIX_DECIMALS
+            is_noise = is_its_single & np.isclose(short, self.shown, rtol=_SINGLE_PRECISION, atol=0)
+            quoted = np.where(is_noise, short, quoted)
+        return quoted
 
     @property
     def is_daily(self) -> bool:

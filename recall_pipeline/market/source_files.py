@@ -13,7 +13,7 @@ from recall_pipeline.errors import InputError
 from recall_pipeline.market.options import FileLayout, TextLayout
 from recall_pipeline.market.read_log import ReadLog
 from recall_pipeline.tables import names
-from recall_pipeline.tables.cells import as_mask, concatenated, distinct, equal_to, texts
+from recall_pipeline.tables.cells import Cells, as_mask, concatenated, distinct, equal_to, texts
 from recall_pipeline.tables.dates import Timestamps, read_timestamps
 from recall_pipeline.tables.file_formats import SUFFIXES, read_table, unpacked_name
 from recall_pipeline.tables.table import MAX_PANEL_ROWS, InputTable, ReadOptions
@@ -90,6 +90,10 @@ def named(table: InputTable, name: str | None, option: str) -> str | None:
 
 def missing_column_error(table: InputTable, holding: str, option: str) -> InputError:
     return InputError(f"{table.place}: no column of {holding} among {table.listed()}. Name it with {option}.")
+
+
+def has_dates(cells: Cells) -> bool:
+    return bool(as_mask(pc.match_substring_regex(distinct(cells)[0], DATE_LIKE)).any())
 
 
 def date_column(table: InputTable, layout: FileLayout, prefix: str) -> str:

@@ -33,7 +33,7 @@ class SubjectRows:
     series: Series
     days: np.ndarray
     ends: np.ndarray  # NaT for an open row, whose direction and return then mean nothing.
-    latest: np.ndarray  # The place in `series` of the last value that the prompt shows.
+    latest: np.ndarray  # The place in `series` of the last value that the prompt shows, or -1.
     directions: np.ndarray
     returns: np.ndarray
     texts: np.ndarray
@@ -45,11 +45,17 @@ class SubjectRows:
         return np.isnat(self.ends)
 
 
-def add_subject_ids(subjects: list[SubjectRows]) -> None:
-    """Give the rows a column of their permanent ids, if any subject has one."""
-    if any(rows.series.subject_id for rows in subjects):
-        for rows in subjects:
+def add_columns_of_the_prices(subjects: list[SubjectRows]) -> None:
+    """Give the rows their permanent ids, if any subject has one, and the kept columns.
+
+    A kept value is that beside the last close that the prompt may show, so it was known when the trade started.
+    """
+    has_ids = any(rows.series.subject_id for rows in subjects)
+    for rows in subjects:
+        if has_ids:
             rows.extras["subject_id"] = np.broadcast_to(np.array(rows.series.subject_id, object), len(rows.days))
+        for name, values in rows.series.kept.items():
+            rows.extras[name] = np.append(values, np.array([None]))[rows.latest]
 
 
 def outcomes(
@@ -84,7 +90,7 @@ def outcomes(
 def _histories(series: Series, latest: np.ndarray, length: int) -> tuple[list[str], list[str]]:
     """Return the values that each prompt shows, as text, and the same rebased for the masked prompt."""
     places = latest[:, None] + np.arange(1 - length, 1)
-    values = series.shown[places]
+    values, quoted = series.shown[places], series.quoted[places]
 
     def spelled(numbers: np.ndarray, form: str) -> list[str]:
         line = ", ".join([form] * length)
@@ -100,12 +106,13 @@ def _histories(series: Series, latest: np.ndarray, length: int) -> tuple[list[st
         factors /= factors[:, -1:]
         split = (factors > SPLIT_SIZE) | (factors < 1 / SPLIT_SIZE)
         values = np.where(split, np.round(values * factors, 4), values)
+        quoted = np.where(split, values, quoted)
     positive = (values > 0).all(axis=1, keepdims=True)
     first = values[:, :1]
     rebased = spelled(np.where(positive, 100 * values / np.where(positive, first, 1), 100 + values - first), "%.2f")
     if series.kind == "adjusted":
         return rebased, rebased
-    return spelled(values, "%.10g"), rebased
+    return spelled(quoted, "%.10g"), rebased
 
 
 def _questions(rows: SubjectRows, part: slice, recipe: RowRecipe) -> Iterator[tuple[str, str]]:

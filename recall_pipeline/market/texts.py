@@ -18,6 +18,7 @@ from recall_pipeline.market.source_files import (
     date_column,
     drop_notes,
     files_in,
+    has_dates,
     missing_column_error,
     named,
     open_table,
@@ -26,10 +27,12 @@ from recall_pipeline.market.source_files import (
 )
 from recall_pipeline.tables import names
 from recall_pipeline.tables.cells import distinct, texts
+from recall_pipeline.tables.dates import order_shown_by, read_timestamps
 from recall_pipeline.tables.subjects import subject_key
 from recall_pipeline.tables.table import InputTable
 
 ALL_SUBJECTS = -1
+_UPDATED = "updated "  # Before the name of each column that gives the time of an update.
 
 
 @dataclass(frozen=True)
@@ -84,10 +87,38 @@ class TextReader:
         lines = pd.concat(files, ignore_index=True)
         text = lines["text"].to_numpy(object)
         subject_index = lines["subject_index"].to_numpy()
-        day, moment = self._times.resolve(lines)
+        day, moment = self._appeared(lines)
         order = np.lexsort((moment, subject_index))
         wording = pd.factorize(np.array([each.casefold() for each in text], object))[0]
         return Texts(text[order], wording[order], day[order], moment[order], subject_index[order])
+
+    def _appeared(self, lines: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Return the day and the moment at which each text appeared as it now stands: published, or updated later."""
+        days, moments = self._times.resolve(lines)
+        updates = lines.filter(like=_UPDATED).rename(columns=lambda name: name.removeprefix(_UPDATED))
+        if "written" not in updates:
+            return days, moments
+        updated = np.flatnonzero(updates["written"].notna())
+        update_days, update_moments = self._times.resolve(updates.iloc[updated].astype(lines.dtypes[updates.columns]))
+        is_later = update_moments > moments[updated]
+        if is_later.any():
+            longest = (update_moments - moments[updated]).argmax()
+            self.read_log.note_count(
+                is_later.sum(),
+                "text(s) updated after publication",
+                f"one of {days[updated[longest]]} on {update_days[longest]}",
+                "Each counts from its update. If that column means something else, give --text-updated-column ''.",
+            )
+        days[updated] = np.maximum(days[updated], update_days)
+        moments[updated] = np.maximum(moments[updated], update_moments)
+        return days, moments
+
+    def _updated_column(self, table: InputTable, used: list[str]) -> str | None:
+        if self.layout.updated_column is not None:
+            return named(table, self.layout.updated_column, "--text-updated-column")
+        usual = names.first_of([name for name in table.header if name not in used], names.UPDATE_TIMES)
+        # A column of that name may only say whether a text was changed.
+        return usual if usual and has_dates(table.column(usual)) else None
 
     def _subjects_in(self, cell: str) -> list[int]:
         """Return the places of the subjects in 'ACME', 'ACME, GLOBEX', "['ACME']", '$ACME' or 'NYSE:ACME'."""
@@ -128,9 +159,15 @@ class TextReader:
             raise missing_column_error(table, "texts", "--text-column")
         drop_notes(table, dates, self.read_log)
         stamps, used = read_times(table, dates, layout, "--text-", with_clock=True)
-        subjects = self._subject_column(table, [*used, column])
+        updated = self._updated_column(table, used)
+        subjects = self._subject_column(table, [*used, column, updated or dates])
         days = stamps.days
         times = self._times.read(table, dates, stamps)
+        if updated:
+            order = layout.date_order or order_shown_by(table.column(dates))
+            [updates] = read_timestamps(table, [table.column(updated)], order, "--text-date-order {}")
+            times = times.join(self._times.read(table, updated, updates).add_prefix(_UPDATED))
+            used.append(updated)
         self.read_log.raise_or_skip_bad_lines(table, layout.encoding)
 
         values, places = distinct(table.column(subjects))

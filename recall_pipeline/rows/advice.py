@@ -7,6 +7,8 @@ from recall_pipeline.tables.numbering import group_numbers
 
 LOPSIDED_SHARE = 0.7
 FEW_DATES = 50
+# Each year, about 1 stock in 20 leaves an index. That none does in 100 subject-years has a chance below 1%.
+_WIDE_PANEL, _YEARS, _SUBJECT_YEARS = 20, 2, 100
 # A return is absurd if it loses more than everything, or gains over 100% and this many typical moves.
 _TYPICAL_MOVES = 50
 # So many returns in a row come back only by copying. A share of such runs above this is pointed out.
@@ -36,6 +38,32 @@ def advise_on_rows(rows: pd.DataFrame) -> list[str]:
     if undated := int(rows["date"].isna().sum()):
         advice.append(f"{undated} rows have no date, so the intervals treat them as independent.")
     return advice
+
+
+def on_survivors(subjects: pd.Series | np.ndarray, dates: np.ndarray) -> list[str]:
+    """Return a warning of survivorship bias if many subjects have rows for years, and none of them leaves.
+
+    A subject has left if its rows end further from the panel's end than twice its longest pause before.
+    """
+    is_dated = ~np.isnat(dates)
+    if not is_dated.any():
+        return []
+    numbers, days = group_numbers(subjects)[is_dated], dates[is_dated].astype("M8[D]").astype(int)
+    order = np.lexsort((days, numbers))
+    numbers, days = numbers[order], days[order]
+    firsts = np.flatnonzero(np.r_[True, np.diff(numbers) != 0])
+    first_days, last_days = days[firsts], days[np.r_[firsts[1:], len(days)] - 1]
+    pauses = np.diff(days, prepend=days[0])
+    pauses[firsts] = 0
+    has_left = days.max() - last_days > 2 * np.maximum.reduceat(pauses, firsts)
+    years, subject_years = np.ptp(days) / 365, (last_days - first_days).sum() / 365
+    if has_left.any() or len(firsts) < _WIDE_PANEL or years < _YEARS or subject_years < _SUBJECT_YEARS:
+        return []
+    return [
+        f"Survivors only: none of the {len(firsts):,} subjects leaves in {years:.0f} years. If they were picked from "
+        "today's list, those that failed are missing, and buying whatever has fallen will seem to pay. Use each "
+        "day's own list, with the delisted."
+    ]
 
 
 def on_open_rows(rows: pd.DataFrame) -> list[str]:

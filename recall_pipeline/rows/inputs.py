@@ -15,6 +15,7 @@ from recall_pipeline.rows.advice import (
     on_copied_returns,
     on_open_rows,
     on_repeated_lines,
+    on_survivors,
 )
 from recall_pipeline.rows.carried import ALL_MODELS, CarriedLines
 from recall_pipeline.rows.columns import OUTCOME_COLUMNS
@@ -105,6 +106,7 @@ def _combine(study: Study, row_file: RowFile | None, files: dict[Path, AnswerFil
     cutoffs, live_only = imported_cutoffs(study, files)
     exposures = exposures_of(_placed_columns(row_file, files, positions), len(rows), study.settings)
     advice = on_open_rows(rows) + on_absurd_returns(rows) + on_copied_returns(rows)
+    advice += on_survivors(rows["subject_id"].where(rows["subject_id"] != "", rows["subject"]), rows["date"].to_numpy())
     for path in files:
         advice += on_repeated_lines(path.name, lines[path], positions[path], rows)
     for model_id in live_only:

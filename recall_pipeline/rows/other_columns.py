@@ -15,6 +15,7 @@ from recall_pipeline.rows.labels import DECIMAL_SETTING, Roles
 from recall_pipeline.tables.cells import Cells, cell_text, chunks_of, column_key, from_values, is_text
 from recall_pipeline.tables.numbers import parse_numbers, read_numbers
 from recall_pipeline.tables.subjects import unify_spellings
+from recall_pipeline.tables.table import InputTable
 
 # Codes such as 0700 or a number of 16 digits would not survive as numbers.
 _CODE = r"^\s*(0\d|[-+]?\d{16,}\s*$)"
@@ -106,17 +107,18 @@ def _is_storable(kind: pa.DataType) -> bool:
 def _typed(roles: Roles, cells: Cells) -> Cells:
     """Return a column with the type that its file gives it. A CSV gives none, and an unusual one becomes text."""
     if roles.table.separator:
-        numbers = _as_numbers(roles, cells)
+        numbers = as_numbers(roles.table, cells, roles.layout.decimal)
         return cells if numbers is None else numbers
     return cells if _is_storable(cells.type) else from_values([cell_text(value) for value in cells.to_pylist()])
 
 
-def _as_numbers(roles: Roles, cells: Cells) -> Cells | None:
-    """Return a CSV's column as numbers, or None unless each cell is missing or a number beyond doubt."""
+def as_numbers(table: InputTable, cells: Cells, decimal: str | None) -> Cells | None:
+    """Return a column of text as numbers, or None unless each cell is missing or a number beyond doubt."""
     if all(parse_numbers(cells[:_SAMPLE], mark).bad.any() for mark in ".,") or not _all_match(cells, _CODE, False):
         return None
+    alone = InputTable(table.place, separator=table.separator, numbers=np.arange(len(cells)))
     try:
-        [found] = read_numbers(roles.table, [cells], roles.layout.decimal, DECIMAL_SETTING)
+        [found] = read_numbers(alone, [cells], decimal, "")
     except InputError:  # Such as 1,234, which may be about one or about a thousand.
         return None
     if found.bad.any() or np.isnan(found.values).all():

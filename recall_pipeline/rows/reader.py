@@ -25,7 +25,7 @@ from recall_pipeline.tables.zones import ends_of_days_before
 
 MAX_PROMPT_CHARACTERS = 200_000
 _CUTOFF_LINE = '{"_cutoff_date": "YYYY-MM-DD"}'
-_ROLES = [role for role in Columns.model_fields if role not in ANSWER_ROLES]
+ROW_ROLES = [role for role in Columns.model_fields if role not in ANSWER_ROLES]
 _OTHER_NAMES = {"date": ["metadata.date", "metadata.published_at"], "subject": ["metadata.ticker"]}
 
 
@@ -47,7 +47,7 @@ def read_row_file(source: Path | pd.DataFrame, layout: Layout) -> RowFile:
     if later_than is None:
         needed.append("date")
     # A column that the study maps must exist, even an optional one.
-    _require(roles, [*needed, *(role for role in _ROLES if role != "prompt" and getattr(layout.columns, role))])
+    _require(roles, [*needed, *(role for role in ROW_ROLES if role != "prompt" and getattr(layout.columns, role))])
     prompts, scored = _prompts(roles)
     masked = texts(roles.cells("masked_prompt"))
     _note_too_long(table, masked, "masked_prompt")
@@ -113,7 +113,7 @@ def read_corpus(path: Path, layout: Layout) -> pd.DataFrame:
 
 
 def _names(layout: Layout) -> dict[str, list[str]]:
-    return {role: layout.columns.names(role, [role, *_OTHER_NAMES.get(role, [])]) for role in _ROLES}
+    return {role: layout.columns.names(role, [role, *_OTHER_NAMES.get(role, [])]) for role in ROW_ROLES}
 
 
 def _prompt_names(layout: Layout) -> list[str]:

@@ -14,6 +14,10 @@ DATES = _words(
     "dlycaldt mthcaldt caldt timeperiod month opentime published publisheddate publishedutc timepublished pubdate "
     "publishdate newsdate createdat datum fecha 日付 日期 交易日期 날짜 일자 дата"
 )
+UPDATE_TIMES = _words(
+    "updatedat updated updatedutc updatedtime updateddate updatetime lastupdated lastupdatedat lastupdate dateupdated "
+    "modifiedat modified modifieddate modifiedtime datemodified lastmodified editedat revisedat 更新时间"
+)
 SUBJECTS = _words(
     "subject ticker symbol series stock tickers symbols stocksymbol stockid tic ric instrument asset security "
     "tscode code permno isin cusip gvkey 代码 股票代码 コード"

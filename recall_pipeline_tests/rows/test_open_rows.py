@@ -157,3 +157,13 @@ def test_a_prompt_keeps_its_wording_through_rounding_but_not_through_a_correctio
 
 def test_a_file_that_this_command_did_not_write_is_replaced(rows):
     assert len(rows("p.csv", {"p.csv": WEEK, "rows.jsonl": b"\xff not rows"})) == 2
+
+
+def test_a_new_prompt_has_no_noise_of_single_precision_and_an_old_one_keeps_its_own(rows):
+    closes = ["55.290001", "187.44000244140625", "1.234567", "60228.123456", "0.0000123"]
+    prices = pd.DataFrame({"date": DAYS[:5], "close": closes}).to_csv(index=False)
+    [row] = rows("A.csv --open --history 5", {"A.csv": prices})
+    assert ": 55.29, 187.44, 1.234567, 60228.12346, 1.23e-05." in row["prompt"]
+    earlier = Path("rows.jsonl").read_text().replace("55.29, 187.44", "55.290001, 187.4400024")
+    [row] = rows("A.csv --open --history 5", {"rows.jsonl": earlier})
+    assert ": 55.290001, 187.4400024, " in row["prompt"]

@@ -1,6 +1,7 @@
 """The role of each column that describes one instrument."""
 
 from recall_pipeline.market.options import PriceLayout
+from recall_pipeline.market.prices.kept_columns import KEPT
 from recall_pipeline.market.source_files import named
 from recall_pipeline.tables import names
 from recall_pipeline.tables.names import first_of, word
@@ -62,6 +63,7 @@ def find_fields(table: InputTable, layout: PriceLayout, offered: list[str]) -> F
         found["not_trading"] = first_of(others, names.TRADING_MARKS)
         found["no_volume"] = first_of(others, names.VOLUMES)
         found["unfinished"] = first_of(others, names.COMPLETE_MARKS)
+        found |= {KEPT + name: table.find([name]) for name in layout.keep}
     if any(found.values()) and (not value or _is_price_or_return(value) or "return" in found or shown):
         found["delisting_return"] = first_of(offered, names.DELISTING_RETURNS)
         found["delisted"] = first_of(offered, names.DELISTING_MARKS)

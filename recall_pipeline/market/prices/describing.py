@@ -4,6 +4,7 @@ import re
 
 from recall_pipeline.market.options import PriceLayout
 from recall_pipeline.market.prices.column_roles import OTHER_ROLES, VALUE_ROLES
+from recall_pipeline.market.prices.kept_columns import KEPT
 from recall_pipeline.market.prices.price_columns import PriceColumns
 from recall_pipeline.market.read_log import ReadLog, abridged
 from recall_pipeline.tables import names
@@ -44,6 +45,7 @@ def describe(
     else:
         how.append(f"{'returns' if label == 'return' else 'levels'} from {fields[label]!r}")
     how += [f"{what} from {fields[role]!r}" for role, what in OTHER_ROLES.items() if role in fields]
+    how += [f"{name!r} kept" for role, name in fields.items() if role.startswith(KEPT)]
     is_yahoo = "splits" in fields or ["Ticker"] in [line[:1] for line in table.above]
     if is_yahoo and not fields.keys() >= {"adjusted", "splits"}:
         read_log.note(

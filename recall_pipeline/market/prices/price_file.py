@@ -13,6 +13,7 @@ from recall_pipeline.market.prices.column_roles import MARK_ROLES, VALUE_ROLES
 from recall_pipeline.market.prices.describing import describe, note_unused_columns, record_applied_options
 from recall_pipeline.market.prices.header_layers import split_header
 from recall_pipeline.market.prices.intraday import has_column_of_times, is_intraday, last_bars, local_moments
+from recall_pipeline.market.prices.kept_columns import KEPT, KeptValues
 from recall_pipeline.market.prices.price_columns import PriceColumns, find_price_columns
 from recall_pipeline.market.prices.stated_returns import with_stated_returns
 from recall_pipeline.market.read_log import ReadLog, abridged, span
@@ -92,7 +93,7 @@ def _long_table(
 
 
 def read_price_file(
-    source: Source, layout: PriceLayout, recipe: RowRecipe, only_name: str, read_log: ReadLog
+    source: Source, layout: PriceLayout, recipe: RowRecipe, only_name: str, kept: KeptValues, read_log: ReadLog
 ) -> pd.DataFrame:
     """Return a table of `subject`, `day`, any permanent `id`, and a column for each role, with NaN where missing.
 
@@ -114,7 +115,7 @@ def read_price_file(
     else:
         days = closing_days(table, stamps, selection.series_ids, layout, read_log)
 
-    values = _values(table, price_columns, selection.columns, selection.in_use, layout)
+    values = _values(table, price_columns, selection.columns, selection.in_use, layout, kept)
     lines = _long_table(selection, ids, days, values)
     if intraday:
         lines = last_bars(table, lines, layout, recipe, read_log)
@@ -180,14 +181,18 @@ def _values(
     columns: list[dict[str, int]],
     in_use: np.ndarray,
     layout: PriceLayout,
+    kept: KeptValues,
 ) -> dict[str, np.ndarray]:
     """Return the numbers of each role, with the subjects of a wide or layered file one after another."""
     places = [(role, place) for each in columns for role, place in each.items()]
-    numeric = [(role, place) for role, place in places if role not in MARK_ROLES]
+    numeric = [(role, place) for role, place in places if role not in MARK_ROLES and not role.startswith(KEPT)]
     letters = _NO_RETURN_LETTERS if any(role in _RETURN_ROLES for role, _ in places) else None
     cells = [table.columns[place] for _, place in numeric]
     remedy = "Correct it" if price_columns.fields else "Correct it, or choose the columns with --subject"
     found = {(role, place): _marks(role, table.columns[place]) for role, place in places if role in MARK_ROLES}
+    for role, place in places:
+        if role.startswith(KEPT):
+            found[role, place] = kept.places(table, table.columns[place], layout.decimal)
     read = read_numbers(table, cells, layout.decimal, "--decimal {}", letters)
     for (role, place), numbers in zip(numeric, read, strict=True):
         if role in _CHECKED_ROLES:

@@ -14,6 +14,7 @@ from recall_pipeline.market.options import PriceLayout, RowRecipe
 from recall_pipeline.market.prices.adjusting import make_series
 from recall_pipeline.market.prices.bar_dates import dated_by_end
 from recall_pipeline.market.prices.delistings import cut_at_delistings, with_delisting
+from recall_pipeline.market.prices.kept_columns import KEPT, KeptValues
 from recall_pipeline.market.prices.price_file import read_price_file
 from recall_pipeline.market.prices.securities import join_successive, securities, under_each_name
 from recall_pipeline.market.prices.traded_closes import on_calendar, with_halts
@@ -39,9 +40,13 @@ def read_prices(sources: Sequence[Source], layout: PriceLayout, recipe: RowRecip
     renamed = layout.subjects[0] if len(layout.subjects) == len(files) == 1 else None
     if layout.subjects and recipe.benchmark:
         layout = replace(layout, subjects=[*layout.subjects, recipe.benchmark])
-    frames = [read_price_file(file, layout, recipe, renamed or subject_in_name(file), read_log) for file in files]
+    kept = KeptValues()
+    frames = [read_price_file(file, layout, recipe, renamed or subject_in_name(file), kept, read_log) for file in files]
     offered = [name for frame in frames for name in frame.attrs.pop("offered")]
     _require_subjects(sources, offered, [*layout.subjects, *filter(None, [recipe.benchmark])])
+    for name in layout.keep:
+        if not any(KEPT + name in frame for frame in frames):
+            raise InputError(f"--keep {name}: no file of prices has such a column beside its closes. Correct the name.")
     frames = [frame for frame in frames if len(frame)]
     if not frames:
         return Prices([], None, np.zeros(0, "M8[D]"))
@@ -53,10 +58,12 @@ def read_prices(sources: Sequence[Source], layout: PriceLayout, recipe: RowRecip
     listed = np.sort(pd.unique(days.view(np.int64))).astype("M8[D]")
     weekdays = listed[np.is_busday(listed)]
     sessions = Sessions.around(listed, recipe.calendar, recipe.close_time, layout.timezone) if recipe.calendar else None
+    kept_values = kept.as_array()
     found = []
     for security in securities(subjects, ids, days, columns, read_log):
         for listing in cut_at_delistings(security, read_log):
             if series := _checked_series(listing, weekdays, layout, read_log):
+                series = _with_kept(series, listing, layout.keep, kept_values)
                 found.append(dated_by_end(series, layout, recipe, read_log))
     if sessions:
         found = [on_calendar(series, sessions, read_log) for series in found]
@@ -104,6 +111,13 @@ def _checked_series(lines: Lines, weekdays: np.ndarray, layout: PriceLayout, rea
             missing[-1] = False  # A delisting's line may give a return and no price.
     read_log.leave_out(missing.sum(), "missing value(s)", f"{lines.name} on {lines.days[missing.argmax()]}")
     return series
+
+
+def _with_kept(series: Series, lines: Lines, names: Sequence[str], values: np.ndarray) -> Series:
+    """Return the series with each day's value of the kept columns. `values` ends in None, for a blank."""
+    own = np.searchsorted(lines.days, series.days)
+    places = {name: np.nan_to_num(lines.column(KEPT + name)[own], nan=-1).astype(int) for name in names}
+    return replace(series, kept={name: values[places[name]] for name in names})
 
 
 def _one_spelling(subjects: pd.Categorical) -> pd.Categorical:
