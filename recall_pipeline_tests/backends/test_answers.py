@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recall_pipeline.backends.parsing.parse_direction import DirectionParser
-from recall_pipeline.backends.parsing.parse_recall import parse_choice, parse_size
+from recall_pipeline.backends.parsing.reader import ReplyReader
+from recall_pipeline.backends.parsing.recall import parse_choice, parse_size
 from recall_pipeline.study.entries import DEFAULT_INSTRUCTION, Answers
 from recall_pipeline_tests.support.common import DATA
 
-parse = DirectionParser(Answers().words).parse
-parse_yes_no = DirectionParser(Answers().for_yes_no().words, yes_no=True).parse
+parse = ReplyReader(Answers().words).read
+parse_yes_no = ReplyReader(Answers().for_yes_no().words, yes_no=True).read
 SPELLINGS = {1: ["1", "+1", "1.0", "up", "UP"], -1: ["-1", "−1", "–1", "-1.0", "Down"], 0: ["0", "flat"]}
 LAYOUTS = [
     "Direction: {}\nConfidence: {}",
@@ -35,7 +35,7 @@ def replies(draw):
 @pytest.mark.parametrize("case", list(map(json.loads, (DATA / "replies.jsonl").read_text("utf-8").splitlines())))
 def test_known_replies(case):
     words = dict(zip((1, -1, 0), case["words"], strict=True)) if "words" in case else Answers().words
-    found = DirectionParser(words).parse(case["reply"])
+    found = ReplyReader(words).read(case["reply"])
     assert found.direction in (case["direction"], None if case.get("may_go_unread") else case["direction"])
     assert found.confidence == case.get("confidence", found.confidence)
 
@@ -106,7 +106,7 @@ def test_a_sign_is_never_guessed(reply):
     ],
 )
 def test_an_order_that_names_something_is_never_guessed(reply):
-    assert DirectionParser({1: "buy", -1: "sell", 0: "hold"}).parse(reply).direction is None
+    assert ReplyReader({1: "buy", -1: "sell", 0: "hold"}).read(reply).direction is None
 
 
 @given(st.text())

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from recall_pipeline import InputError, open_model
 from recall_pipeline.asking.questions import as_questions
 from recall_pipeline.asking.runner import BackendRunner
-from recall_pipeline.backends.parsing.parse_scale import ScaleParser
+from recall_pipeline.backends.parsing.reader import ReplyReader
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.store import digest
@@ -16,6 +16,11 @@ from recall_pipeline.study.entries import DEFAULT_INSTRUCTION, Answers
 from recall_pipeline.study.scales import scale_instruction
 from recall_pipeline_tests.backends.hosted_support import ASK, answers, hosted, source_of
 from recall_pipeline_tests.support.stand_in import Pretender
+
+
+def reader(scale):
+    return ReplyReader(Answers().words, scale=scale)
+
 
 RATINGS = {
     "1": 1,
@@ -114,17 +119,17 @@ RETURNS = {
 
 @pytest.mark.parametrize(("reply", "rating"), RATINGS.items())
 def test_a_rating_is_centred_on_the_middle(reply, rating):
-    assert ScaleParser((1, 5)).parse(reply).signal == (None if rating is None else rating - 3)
+    assert reader((1, 5)).read(reply).signal == (None if rating is None else rating - 3)
 
 
 @pytest.mark.parametrize(("reply", "percent"), RETURNS.items())
 def test_a_return_becomes_a_fraction(reply, percent):
-    assert ScaleParser("return").parse(reply).signal == (None if percent is None else pytest.approx(percent / 100))
+    assert reader("return").read(reply).signal == (None if percent is None else pytest.approx(percent / 100))
 
 
 @pytest.mark.parametrize(("reply", "signal"), [("Rating: 1", None), ("1", None), ("Rating: 1\nSales fe", -4.5)])
 def test_a_number_that_was_cut_off_is_not_read(reply, signal):
-    assert ScaleParser((1, 10)).parse(reply, True).signal == signal
+    assert reader((1, 10)).read(reply, True).signal == signal
 
 
 NOISE = st.lists(
@@ -159,7 +164,7 @@ def test_a_rating_is_found_among_other_numbers_unless_it_is_off_the_scale(scale,
     number = f"{rating:g}".replace(".", data.draw(st.sampled_from(".,")))
     value = number + data.draw(st.sampled_from(["", f"/{high}", f" / {high}", f" out of {high}"]))
     expected = pytest.approx(rating - (low + high) / 2) if low <= rating <= high else None
-    assert ScaleParser(scale).parse(reply_with(data, "Rating", value)).signal == expected
+    assert reader(scale).read(reply_with(data, "Rating", value)).signal == expected
 
 
 @settings(max_examples=300)
@@ -168,7 +173,7 @@ def test_a_return_is_found_among_other_numbers(bps, data):
     size, way = abs(bps) / 100, "down" if bps < 0 else "up"
     spellings = [f"{bps / 100:+}%", f"{bps / 100} %".replace(".", ","), f"{bps} bps", f"{way} {size} percent"]
     value = data.draw(st.sampled_from(spellings)).replace("-", data.draw(st.sampled_from("-−–")))
-    assert ScaleParser("return").parse(reply_with(data, "Return", value)).signal == pytest.approx(bps / 10_000)
+    assert reader("return").read(reply_with(data, "Return", value)).signal == pytest.approx(bps / 10_000)
 
 
 @settings(max_examples=300)
@@ -176,8 +181,8 @@ def test_a_return_is_found_among_other_numbers(bps, data):
     st.lists(st.sampled_from([*RATINGS, *RETURNS, *"0123456789-+.,/%() \n"]), max_size=8).map("".join), st.booleans()
 )
 def test_no_reply_gives_an_error_or_a_rating_off_the_scale(reply, cut_off):
-    assert abs(ScaleParser((1, 5)).parse(reply, cut_off).signal or 0) <= 2
-    ScaleParser("return").parse(reply, cut_off)
+    assert abs(reader((1, 5)).read(reply, cut_off).signal or 0) <= 2
+    reader("return").read(reply, cut_off)
 
 
 def test_forecasts_use_the_scale_and_the_tests_of_memory_keep_their_forms(server, tmp_path):

@@ -9,7 +9,7 @@ from recall_pipeline.backends.hosted.http import faults
 from recall_pipeline.backends.hosted.http.completion import Completion, decode_completion
 from recall_pipeline.backends.hosted.model_identity import is_other_model
 from recall_pipeline.backends.hosted.request_templates import Call, RequestTemplate
-from recall_pipeline.backends.parsing.parsed import is_still_reasoning
+from recall_pipeline.backends.parsing.visible_text import is_still_reasoning
 from recall_pipeline.backends.waiting import Waiter
 
 # A reply's note is one of these words or an error status, then a space, then the name of the model that gave it.

@@ -24,7 +24,7 @@ from recall_pipeline.backends.hosted.prompt_cache import PromptCache
 from recall_pipeline.backends.hosted.request_templates import CHAT, Call, RequestTemplate
 from recall_pipeline.backends.hosted.row_reader import RowReader
 from recall_pipeline.backends.hosted.sending import Sender
-from recall_pipeline.backends.parsing.parsers import instructions_for, parsers_for
+from recall_pipeline.backends.parsing.forms import instructions_for, parsers_for
 from recall_pipeline.backends.protocol import Abilities, Ask, Backend, Form, Prediction, Quote
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.study.sources import Source

@@ -23,7 +23,7 @@ from recall_pipeline.backends.hosted.request_templates import (
     Call,
     RequestTemplate,
 )
-from recall_pipeline.backends.parsing.parsers import ParseAnswer
+from recall_pipeline.backends.parsing.forms import ParseAnswer
 from recall_pipeline.backends.protocol import Abilities, LogprobKind, Tokens
 from recall_pipeline.errors import ModelError, Stopped, TransitError, UnusableModel
 from recall_pipeline.study.entries import YES_NO_INSTRUCTION

@@ -11,7 +11,7 @@ from recall_pipeline.backends.hosted.http.completion import Completion
 from recall_pipeline.backends.hosted.http.logprobs import echoed_tokens, reply_tokens
 from recall_pipeline.backends.hosted.model_identity import is_other_model
 from recall_pipeline.backends.hosted.request_templates import RequestTemplate
-from recall_pipeline.backends.parsing.parsers import ParseAnswer
+from recall_pipeline.backends.parsing.forms import ParseAnswer
 from recall_pipeline.backends.protocol import NO_REPLY, TOO_LONG, Prediction, Tokens
 from recall_pipeline.text import printable
 

@@ -10,11 +10,11 @@ from recall_pipeline.backends.budget.limits import Budget
 from recall_pipeline.backends.budget.spending import SpendingCounter
 from recall_pipeline.backends.cache.replies import Reply, ReplyCache, key_maker
 from recall_pipeline.backends.dispatch import Arrivals
-from recall_pipeline.backends.parsing.parsers import instructions_for
+from recall_pipeline.backends.parsing.forms import instructions_for
 from recall_pipeline.backends.protocol import NO_REPLY, Abilities, Ask, Backend, Prediction, Quote
 from recall_pipeline.backends.python.calls import Caller, FunctionCall
 from recall_pipeline.backends.python.imports import import_function
-from recall_pipeline.backends.python.replies import ReplyReader
+from recall_pipeline.backends.python.replies import ResultReader
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.errors import InputError, ModelError
 from recall_pipeline.study.providers import PYTHON
@@ -47,7 +47,7 @@ class PythonModel(Backend):
         self._history = ReplyCache(cache, PYTHON, "revisions")
         self._budget = Budget(counter, source)
         self._instructions = instructions_for(source)
-        self._reader = ReplyReader(source)
+        self._reader = ResultReader(source)
         # Why each call failed, by its key. It is never stored.
         self._failures: dict[bytes, str] = {}
 

@@ -9,9 +9,9 @@ from numbers import Real
 
 import msgspec
 
-from recall_pipeline.backends.parsing.parse_scale import answer_on
-from recall_pipeline.backends.parsing.parsed import Answer, sign
-from recall_pipeline.backends.parsing.parsers import parsers_for
+from recall_pipeline.backends.parsing.answer import Answer
+from recall_pipeline.backends.parsing.forms import parsers_for
+from recall_pipeline.backends.parsing.values import sign
 from recall_pipeline.backends.protocol import Form, Prediction
 from recall_pipeline.study.scales import RETURN, describe
 from recall_pipeline.study.sources import Source
@@ -43,7 +43,7 @@ def stored_form(result: object, keys: Sequence[str]) -> bytes | None:
     return msgspec.json.encode(float(result)) if math.isfinite(result) else b"null"
 
 
-class ReplyReader:
+class ResultReader:
     """Reads stored results. Text is parsed as a hosted model's reply is."""
 
     def __init__(self, source: Source) -> None:
@@ -74,9 +74,9 @@ class ReplyReader:
         if form == "choice":
             return Answer(), "A or B"
         if form == "size":
-            return answer_on(RETURN, number), describe(RETURN)
+            return Answer.on_scale(RETURN, number), describe(RETURN)
         if form == "direction" and scale:
-            return answer_on(scale, number), describe(scale)
+            return Answer.on_scale(scale, number), describe(scale)
         if self._source.yes_no:
             return Answer.of_probability(number) if 0 <= number <= 1 else Answer(), "a probability"
         return Answer(sign(number), None, number), "a signal"

@@ -3,7 +3,9 @@
 import re
 from functools import lru_cache
 
-from recall_pipeline.backends.parsing.parsed import CORRECTION, NO_POSITION, UNKNOWN, Answer, sign, visible_text
+from recall_pipeline.backends.parsing.answer import NO_POSITION, Answer
+from recall_pipeline.backends.parsing.values import sign
+from recall_pipeline.backends.parsing.visible_text import CORRECTION, UNKNOWN, visible_text
 
 _UP = r"up|rose|gain(?:ed)?|higher|increased?|rise|climbed|plus"
 _DOWN = r"down|fell|lost|loss|lower|decreased?|declined?|drop(?:ped)?|fall|minus|negative"
@@ -11,7 +13,7 @@ _LABEL = re.compile(r"^[ >-]*(?:final )?(?:move|answer|change|return) ?[:=]\s*(.
 _NUMBER = r"\d{1,4}(?:[.,]\d{1,12})?|\.\d{1,12}"
 _PERCENT = re.compile(rf"(?<![\w.,])(?P<sign>[-+] ?)?(?P<size>{_NUMBER}) ?(?:%|per ?cent)")
 _BARE = re.compile(rf"(?:(?:{_UP}|{_DOWN}) (?:by )?)?(?!(?:19|20)\d\d)(?P<sign>[-+] ?)?(?P<size>{_NUMBER})\.?")
-_UNSURE = re.compile(r"\d ?%? ?(?:-|to|or|and) ?[-+]?\d|\bnot\b|n['’]t|±|\+/-|confiden|\bsure\b|\(\d")
+_UNSURE = re.compile(r"\d ?%? ?(?:-|to|or|and) ?[-+]?\d|\bnot\b|n't|±|\+/-|confiden|\bsure\b|\(\d")
 _LETTER = re.compile(r"(?:(?:the answer is|it is|its|option|choice) )?[<(\[]?([ab])(?:[)\].:,>]| - | \(| ?$)")
 
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-from recall_pipeline.backends.parsing.parse_direction import DirectionParser
-from recall_pipeline.backends.parsing.parse_recall import parse_choice, parse_size
-from recall_pipeline.backends.parsing.parse_scale import ScaleParser
-from recall_pipeline.backends.parsing.parsed import Answer
+from recall_pipeline.backends.parsing.answer import Answer
+from recall_pipeline.backends.parsing.reader import ReplyReader
+from recall_pipeline.backends.parsing.recall import parse_choice, parse_size
 from recall_pipeline.backends.protocol import Form
 from recall_pipeline.study.sources import Source
 
@@ -31,10 +30,9 @@ def instructions_for(source: Source) -> dict[Form, str]:
 
 
 def parsers_for(source: Source) -> dict[Form, ParseAnswer]:
-    parse_direction = DirectionParser(source.answers.words, source.yes_no).parse
     return {
-        "direction": ScaleParser(source.scale).parse if source.scale else parse_direction,
-        "past direction": parse_direction,
+        "direction": ReplyReader(source.answers.words, source.yes_no, source.scale).read,
+        "past direction": ReplyReader(source.answers.words, source.yes_no).read,
         "size": parse_size,
         "choice": parse_choice,
     }
