@@ -4,6 +4,7 @@ import asyncio
 import datetime as dt
 import os
 import py_compile
+import re
 import sys
 import textwrap
 import time
@@ -121,10 +122,10 @@ def test_as_of_is_the_entry_except_under_the_mask(tmp_path):
 @pytest.mark.parametrize(
     ("failure", "problem"),
     [
-        (f"raise KeyError({KEY!r})", "it raised KeyError at line 6 of agent.py"),
-        ("sys.exit(1)", "it raised SystemExit at line 6 of agent.py"),
-        ("return {'signal': 1}", "it returned a dict, and not text or a number"),
-        ("return False", "it returned a bool, and not text or a number"),
+        (f"raise KeyError({KEY!r})", "it raised KeyError at line 6 of agent.py ('[key]')"),
+        ("sys.exit(1)", "it raised SystemExit at line 6 of agent.py (1)"),
+        ("return {1}", "it returned a set, which holds no text or number to read"),
+        ("return False", "it returned a bool, which holds no text or number to read"),
     ],
 )
 @pytest.mark.parametrize("kind", ["def", "async def"])
@@ -151,11 +152,90 @@ def test_a_function_that_never_answers_is_given_up(tmp_path):
     assert len(SEEN) == 40
 
 
-def test_a_key_in_a_reply_is_not_stored(tmp_path, monkeypatch):
-    monkeypatch.setenv("SEARCH_API_KEY", KEY)
-    model = opened(tmp_path, returning("'Error for ' + __import__('os').environ['SEARCH_API_KEY']"))
-    assert answers(model, ASK)[0].content == "Error for [key]"
-    assert not files_holding(tmp_path, "SECRET")
+AGENTS = """
+    import dataclasses, enum, typing
+    from types import SimpleNamespace
+    import numpy as np, pandas as pd
+    from pydantic import BaseModel
+    class View(BaseModel):
+        signal: str
+        confidence: float
+    class Message(BaseModel):
+        content: typing.Any
+        type: str = "ai"
+    class Side(str, enum.Enum):
+        DOWN = "bearish"
+    Order = enum.Enum("Order", ["BUY", "SELL"])
+    @dataclasses.dataclass
+    class Run:
+        output: object
+    def predict(prompt, as_of):
+        return eval(prompt.partition("\\n")[0])
+"""
+OBJECTS = {
+    "{'signal': 'bearish', 'confidence': 0.7}": -0.7,
+    "{'signal': Side.DOWN, 'confidence': np.float64(55), 'client': object()}": -0.55,
+    "{'signal': -0.4, 'reasoning': 'Orders are up.'}": -0.4,
+    "{'signal': 'bearish', 'content': 'Direction: 1'}": None,
+    "View(signal='bearish', confidence=0.7)": -0.7,
+    "Run(View(signal='bearish', confidence=0.7))": -0.7,
+    "Message(content='Direction: -1' + chr(10) + 'Confidence: 0.7')": -0.7,
+    "Message(content=[{'type': 'thinking', 'thinking': 'Up'}, {'type': 'text', 'text': 'Down'}])": -1,
+    "{'messages': [Message(content='Direction: 1'), Message(content='Direction: -1')]}": -1,
+    "SimpleNamespace(choices=[SimpleNamespace(message=SimpleNamespace(content='Down'))])": -1,
+    "{'state': 1}, 'down'": -1,
+    "'down', 0.7": -0.7,
+    "np.int64(-1)": -1,
+    "np.array([-0.5])": -0.5,
+    "np.where(True, -1, 1)": -1,
+    "pd.Series([-0.5])": -0.5,
+    "Side.DOWN": -1,
+    "Order.SELL": -1,
+    "'-0.5'": -0.5,
+    "'SELL'": -1,
+    "np.array([0.3, 0.7])": None,
+    "0.3, 0.7": None,
+    "np.array([False])": None,
+    "{'error': 'The feed is down.'}": None,
+}
+
+
+def test_what_agents_return_is_read(tmp_path):
+    found = signals(opened(tmp_path, AGENTS), Ask(list(OBJECTS), tokens=False))
+    assert dict(zip(OBJECTS, found, strict=True)) == OBJECTS
+
+
+@pytest.mark.parametrize("ending", ["return", "raise ValueError"])
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        "os.environ['EARLY_KEY']",
+        "os.environ.pop('EARLY_KEY')",
+        "os.environ.setdefault('LATE_API_KEY', PLAIN[::-1])",
+        "urllib.parse.quote(os.environ['EARLY_KEY'], safe='')",
+        "base64.b64encode(os.environ['EARLY_KEY'].encode()).decode()",
+        "os.environ['EARLY_KEY'].encode().hex()",
+        # These are in no variable.
+        "'sk-proj-' + 'abcd' * 5",
+        "'0a1b' * 8",
+        "'apikey=' + PLAIN.upper()[::-1]",
+    ],
+)
+def test_a_key_is_neither_stored_nor_shown(tmp_path, monkeypatch, caplog, ending, spelled):
+    monkeypatch.setattr(os, "environ", {**os.environ, "EARLY_KEY": "plain/words+only=here"})
+    text = f"""
+        import base64, os, urllib.parse
+        PLAIN = "some-other-words"
+        def predict(prompt, as_of):
+            if prompt.startswith("Fine"):
+                return 1
+            SEEN.append({spelled})
+            {ending}("No quota for " + SEEN[0] + " today")
+    """
+    found = answers(opened(tmp_path, text), Ask(["Fine", "Not"], tokens=False))[1]
+    assert re.search(r"No quota for (apikey=)?\[key\] today", found.content or found.problem)
+    assert SEEN[0] not in caplog.text
+    assert not files_holding(tmp_path / "cache", SEEN[0])
 
 
 COUNTING = """
@@ -305,8 +385,8 @@ def test_a_module_on_the_path_is_found_unless_one_is_beside_the_study(tmp_path, 
         ("def predict(prompt): ...", {}, r"can't be called as predict\(prompt, as_of\)"),
         ("predict = 3", {}, "can't be called"),
         ("def predict(:", {}, r"SyntaxError at line 3 of agent\.py"),
-        ("import not_installed_anywhere", {}, "no module not_installed_anywhere. Install it"),
-        (f"raise ValueError({KEY!r})", {}, r"ValueError at line 3 of agent\.py\. To see why"),
+        ("import not_installed_anywhere", {}, "Install not_installed_anywhere"),
+        (f"raise ValueError({KEY!r})", {}, r"ValueError at line 3 of agent\.py \(\[key\]\)\. To see more"),
         ("", {"system_prompt": "Be brief.", "temperature": 1}, "remove system_prompt, temperature"),
         ("", {"provider": "openai"}, 'add provider = "python"'),
     ],

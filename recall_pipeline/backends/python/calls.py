@@ -15,7 +15,8 @@ from recall_pipeline.backends.cache.replies import Reply, ReplyCache
 from recall_pipeline.backends.dispatch import Arrivals, CallQueue, run_in_threads, start_thread
 from recall_pipeline.backends.progress import Progress
 from recall_pipeline.backends.python.imports import Function, ModuleSet, describe_exception
-from recall_pipeline.backends.python.replies import keys_in_environment, stored_form
+from recall_pipeline.backends.python.replies import stored_form
+from recall_pipeline.backends.redaction import keys_in_environment
 from recall_pipeline.backends.waiting import TICK_SECONDS, Waiter
 from recall_pipeline.study.python_code import PythonCode
 from recall_pipeline.text import printable
@@ -120,6 +121,8 @@ class Caller:
 
     def _finish(self, call: FunctionCall, result: object, seconds: float) -> None:
         """Take what a call returned, or the exception that it raised."""
+        # The function may have set a key only now, as `load_dotenv` does.
+        self._api_keys = self._api_keys | keys_in_environment()
         body = stored_form(result, self._api_keys)
         with self._lock:
             self._progress.advance()
@@ -137,8 +140,8 @@ class Caller:
 
     def _problem(self, result: object) -> str:
         if isinstance(result, BaseException):
-            return f"it raised {describe_exception(result, self._code)}"
-        return f"it returned a {type(result).__name__}, and not text or a number"
+            return f"it raised {describe_exception(result, self._code, self._api_keys)}"
+        return f"it returned a {type(result).__name__}, which holds no text or number to read"
 
     def _store(self) -> None:
         """Store the replies that have come since the last time."""

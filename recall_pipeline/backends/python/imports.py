@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import cache_from_source
 from operator import attrgetter
@@ -21,12 +21,16 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from recall_pipeline.backends.dispatch import Work, run_in_threads, start_thread
+from recall_pipeline.backends.redaction import keys_in_environment, without_key_shapes, without_keys
 from recall_pipeline.backends.waiting import TICK_SECONDS, Waiter
 from recall_pipeline.errors import InputError
 from recall_pipeline.study.python_code import PythonCode, find_code
+from recall_pipeline.text import printable
 
 Function = Callable[..., Any]
 _SECONDS_TO_FALL_IDLE = 1
+_SHORTEST_KEY = 6
+_CHARACTERS_SHOWN = 200
 
 
 class _LastingThread:
@@ -125,14 +129,20 @@ class ModuleSet:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in self._names}
 
 
-def describe_exception(error: BaseException, code: PythonCode) -> str:
-    """Return an exception's type, and its last line in the user's files. Its message may hold a key, so is left out."""
+def describe_exception(error: BaseException, code: PythonCode, earlier_keys: Iterable[str] = ()) -> str:
+    """Return an exception's type, its last line in the user's files, and its message without any key."""
     files = {str(path): path.relative_to(code.root or "").as_posix() for path in code.files.values()}
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         places.append((error.filename, error.lineno))
     own = [f" at line {line} of {files[name]}" for name, line in places if name in files]
-    return type(error).__name__ + (own[-1] if own else "")
+    keys = [key for key in {*earlier_keys, *keys_in_environment()} if len(key) >= _SHORTEST_KEY]
+    message = ""
+    with suppress(Exception):
+        message = " ".join(without_key_shapes(without_keys(str(error), keys)).split())
+    if len(message) > _CHARACTERS_SHOWN:
+        message = f"{message[:_CHARACTERS_SHOWN]}..."
+    return type(error).__name__ + (own[-1] if own else "") + (f" ({printable(message)})" if message else "")
 
 
 def import_function(code: PythonCode) -> Function:
@@ -176,8 +186,8 @@ def _import_module(code: PythonCode) -> None:
     except (Exception, SystemExit) as error:
         problem = f"importing it raised {describe_exception(error, code)}"
         if isinstance(error, ModuleNotFoundError) and error.name:
-            raise InputError(f"{problem}, as there is no module {error.name}. Install it.") from None
-        raise InputError(f'{problem}. To see why, run python -c "import {code.module}" in {code.root}.') from None
+            raise InputError(f"{problem}. Install {error.name}.") from None
+        raise InputError(f'{problem}. To see more, run python -c "import {code.module}" in {code.root}.') from None
 
 
 def _takes_two_arguments(function: Any) -> bool:

@@ -48,7 +48,7 @@ class PythonModel(Backend):
         self._budget = Budget(counter, source)
         self._instructions = instructions_for(source)
         self._reader = ResultReader(source)
-        # Why each call failed, by its key. It is never stored.
+        # Why each call failed, by its key. It is not cached.
         self._failures: dict[bytes, str] = {}
 
     def abilities(self) -> Abilities:
@@ -118,10 +118,7 @@ class PythonModel(Backend):
     def _report_failures(self, caller: Caller, calls: int) -> None:
         problems = Counter(caller.failures.values()).most_common(_FAILURES_LOGGED)
         if caller.failed_forecasts and not caller.has_ever_answered:
-            raise ModelError(
-                f"{self._source.call} failed on every call: {problems[0][0]}. An exception's message is not shown, "
-                "since it may hold a key. Call the function yourself to see it."
-            )
+            raise ModelError(f"{self._source.call} failed on every call: {problems[0][0]}.")
         for problem, count in problems:
             log.warning("%s: on %d of %d calls, %s.", self.model, count, calls, problem)
 

@@ -4,8 +4,8 @@ import re
 
 from recall_pipeline.backends.cache.replies import Reply
 from recall_pipeline.backends.hosted.http.completion import Completion
-from recall_pipeline.backends.hosted.http.keys import redact_text
 from recall_pipeline.backends.protocol import TOO_LONG
+from recall_pipeline.backends.redaction import without_keys
 from recall_pipeline.errors import ModelError
 from recall_pipeline.text import printable
 
@@ -73,7 +73,7 @@ def names_no_model(reply: Reply) -> bool:
 
 def describe(reply: Reply, key: str) -> str:
     """Return a short, printable description of a failed reply, with the API key redacted."""
-    text = printable(" ".join(redact_text(reply.body.decode(errors="replace"), key).split())[:300])
+    text = printable(" ".join(without_keys(reply.body.decode(errors="replace"), [key]).split())[:300])
     if reply.status >= UNREACHED:
         return text
     return f"HTTP {reply.status}" if reply.status in (401, 404) else f"HTTP {reply.status}: {text}"

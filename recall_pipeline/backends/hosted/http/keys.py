@@ -3,13 +3,11 @@
 import json
 import os
 import re
-from base64 import b64encode
-from functools import lru_cache
-from html.entities import html5
 
 from recall_pipeline.backends.cache.replies import Reply
 from recall_pipeline.backends.hosted.http.completion import decode_completion, without_logprobs
 from recall_pipeline.backends.hosted.http.logprobs import token_text
+from recall_pipeline.backends.redaction import spellings, without_keys
 from recall_pipeline.errors import ModelError
 from recall_pipeline.study.providers import Provider
 
@@ -29,36 +27,17 @@ def required_key(name: str, provider: Provider) -> str:
     return key
 
 
-def redact_text(text: str, key: str) -> str:
-    return _spellings(key).sub("[key]", text) if key else text
-
-
 def redact_reply(reply: Reply, provider: Provider) -> Reply:
     """Return the reply with the key redacted. A reply that held the key also loses its logprobs, which spell it."""
     key = key_if_any(provider)
     whole = reply.body.decode(errors="replace")
     if not key or (reply.status == 200 and len(key) < SHORTEST_KEY_IN_ANSWERS):
         return reply._replace(body=whole.encode())
-    text = redact_text(whole, key)
+    text = without_keys(whole, [key])
     # Tokens may cover reasoning that the message leaves out.
-    if "logprobs" in text and (text != whole or _spellings(key).search(token_text(decode_completion(reply.body)))):
+    if "logprobs" in text and (text != whole or spellings(key).search(token_text(decode_completion(reply.body)))):
         try:
             text = json.dumps(without_logprobs(json.loads(text, strict=False)))
         except (ValueError, RecursionError):
             text = text.partition("logprobs")[0]
     return reply._replace(body=text.encode())
-
-
-@lru_cache(maxsize=16)
-def _spellings(key: str) -> re.Pattern[str]:
-    """Return a pattern for the key: plain, escaped for JSON (at any depth), a URL or HTML, or encoded in base64."""
-
-    def character(one: str) -> str:
-        code = ord(one)
-        ways = [re.escape(one), rf"\\{{1,8}}(?:u00|x){code:02x}", f"%(?:25)?{code:02x}", f"&#(?:0*{code}|x0*{code:x});"]
-        if not one.isalnum():
-            ways += [rf"\\{{1,8}}{re.escape(one)}", *(f"&{name}" for name, value in html5.items() if value == one)]
-        return f"(?:{'|'.join(ways)})"
-
-    encoded = [re.escape(b64encode(text.encode()).decode().rstrip("=")) for text in (key, f"Bearer {key}")]
-    return re.compile("|".join(["".join(map(character, key)), *encoded]), re.IGNORECASE)
