@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from recall_pipeline.errors import InputError
+from recall_pipeline.leaks.new_rows import hindsight_warnings
 from recall_pipeline.market.building import BuiltRows, build_rows
 from recall_pipeline.market.options import OPTION_NAMES, row_options
 from recall_pipeline.market.read_log import ReadLog, counted
@@ -55,5 +56,7 @@ def main(options: Namespace) -> int:
     on_the_file = _write(options.to, rows) if len(rows) else []
     for line in [*on_the_file, *rows.notes()]:
         print(printable(f"Note: {line}"))
+    for line in hindsight_warnings(rows):
+        print(printable(line))
     rows.require_some()
     return 0
