@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from recall_pipeline.api.library import build_baseline as build_baseline
     from recall_pipeline.api.library import open_model as open_model
     from recall_pipeline.api.library import train as train
+    from recall_pipeline.api.results import Results as Results
+    from recall_pipeline.api.results import load as load
+    from recall_pipeline.api.running import run as run
     from recall_pipeline.errors import InputError as InputError
     from recall_pipeline.errors import ModelError as ModelError
     from recall_pipeline.mia.calibrator import MCSCalibrator as MCSCalibrator
@@ -35,6 +38,9 @@ _MODULE_OF = {
     "compute_mia_features": "mia.features",
     "forecast": "api.forecasting",
     "open_model": "api.library",
+    "Results": "api.results",
+    "load": "api.results",
+    "run": "api.running",
     "standardise": "mia.control",
     "train": "api.library",
 }

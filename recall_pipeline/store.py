@@ -95,6 +95,12 @@ def write_parquet(path: Path, frame: Any) -> Path:
     return path
 
 
+def write_users_frame(path: Path, frame: Any) -> Path:
+    """Write a user's DataFrame so that it is read back alike: a named index as columns, and mixed cells as text."""
+    table = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
+    return write_parquet(path, table.astype(dict.fromkeys(table.columns[table.dtypes == "object"], "string")))
+
+
 def json_document(value: Any, **more: Any) -> str:
     document = {"format_version": FORMAT_VERSION, **msgspec.json.decode(to_json(value)), **more}
     return msgspec.json.format(to_json(document)).decode() + "\n"

@@ -18,7 +18,7 @@ from recall_pipeline.report.file_summary import account_of
 from recall_pipeline.results.exports import summary
 from recall_pipeline.results.types import UNFINISHED, Result
 from recall_pipeline.rows.imported.predictions import AnswerFile, read_answer_file
-from recall_pipeline.store import Store, write_parquet, write_text
+from recall_pipeline.store import Store, write_text, write_users_frame
 from recall_pipeline.study.entries import LIVE
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.load import Overrides, checked_settings
@@ -119,8 +119,7 @@ def audit_result(
     checked_settings(path, study)
     with exclusive_access(Store.at(out)):
         if isinstance(answers, pd.DataFrame):  # The rows of a later run, or of the UI, must come from somewhere.
-            table = answers.reset_index(drop=not any(answers.index.names)).rename(columns=str)
-            write_parquet(path, table.astype(dict.fromkeys(table.columns[table.dtypes == "object"], "string")))
+            write_users_frame(path, answers)
         write_text(out / STUDY, "# Written by `recall-pipeline audit`.\n" + tomli_w.dumps(study))
         overrides = Overrides(discoveries=[])
         with context_with_budget(out / STUDY, out, overrides) as context:

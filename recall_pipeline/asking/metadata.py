@@ -8,6 +8,8 @@ from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.backends.protocol import Abilities
 from recall_pipeline.study.sources import Source
 
+ANSWER_METADATA = "respondent.json"
+
 
 @dataclass(frozen=True)
 class Planting:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 # The best log-probabilities that a model gives: of its prompt, of its reply, or none. Users know it as `evidence`.
 LogprobKind = Literal["prompt", "reply", "none"]
@@ -116,6 +116,13 @@ class Abilities:
     answered_as: str | None = None
 
 
+class Exchange(NamedTuple):
+    """One request as it was sent, and its whole reply. Each is text, or the value of a JSON document."""
+
+    request: Any
+    reply: Any
+
+
 class Backend(ABC):
     """A model with a reply cache. `fetch` calls the model for what the cache lacks, and `read` only reads the cache."""
 
@@ -156,3 +163,11 @@ class Backend(ABC):
 
     @abstractmethod
     def read(self, ask: Ask) -> Iterator[Prediction]: ...
+
+    def exchanges(self, ask: Ask) -> list[Exchange]:
+        """Return the stored exchanges behind the answer to the first prompt of `ask`, in order. Nothing is called."""
+        answer = next(self.read(ask))
+        if answer.status != "replied":
+            return []
+        reply = {"text": answer.content, "signal": answer.signal, "probability": answer.probability}
+        return [Exchange(ask.prompts[0], reply)]

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 from platformdirs import user_cache_path
 
-from recall_pipeline.backends.protocol import Backend
+from recall_pipeline.backends.protocol import Abilities, Backend
 from recall_pipeline.errors import InputError
 from recall_pipeline.study.providers import LOCAL, PYTHON
+from recall_pipeline.study.python_code import PythonCode
 from recall_pipeline.study.sources import Source
 
 if TYPE_CHECKING:
@@ -131,4 +132,17 @@ def open_backend(
     options = OpenOptions(cache, limits or user_cache() / "limits", spending)
     backend = kind_of(source).open(source, options)
     backend.prompt_template = source.prompt_template
+    return backend
+
+
+def open_stored_replies(source: Source, abilities: Abilities, cache: Path) -> Backend:
+    """Open a source that was read back from an output folder, only to read its replies. It runs no code."""
+    if source.folder:
+        source = source.model_copy(update={"folder": cache / source.folder})  # A planted one is relative to the cache.
+    if kind_of(source).runs_code:
+        source = source.model_copy(update={"revision": abilities.revision})
+        source._code = PythonCode(source.call or "", cache, function=lambda prompt, as_of: None)
+    backend = open_backend(source, cache)
+    backend.urgent = True
+    backend.cancelled = lambda: True
     return backend

@@ -200,7 +200,7 @@ def launch_standalone(
     Without `set_up_process`, which another process would need, all is done in this one. Without `instance`,
     the runs go to the output folder's own history.
     """
-    on_workers = celery_broker() is not None and not context.store.is_trial
+    on_workers = celery_broker() is not None and not context.store.is_trial and not overrides.given
     if on_workers:
         app = cluster.celery_app()
         cluster.require_workers(app)

@@ -12,6 +12,7 @@ from recall_pipeline.errors import InputError
 from recall_pipeline.store import Store
 from recall_pipeline.study.discovered import Discoveries, Discovery
 from recall_pipeline.study.entries import Answers, ModelEntry, Plant, Watch
+from recall_pipeline.study.given import given_study
 from recall_pipeline.study.layout import Columns
 from recall_pipeline.study.models import Model, resolve_models
 from recall_pipeline.study.providers import PYTHON, Provider, PythonLimits
@@ -38,18 +39,23 @@ _TABLES: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Overrides:
-    """What a trial or a repeat from a manifest changes."""
+    """What a trial or a repeat from a manifest changes. `given` names a study in memory that replaces the file."""
 
     limit: int | None = None
     revisions: dict[str, str] = field(default_factory=dict)
     discoveries: list[Discovery] | None = None
+    given: str = ""
 
 
 def read_settings(path: Path) -> Settings:
+    return checked_settings(path, read_tables(path))
+
+
+def read_tables(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_STUDY_BYTES:
             raise InputError(f"{path} is too large for a study file. Name the study, not its rows.")
-        return checked_settings(path, tomllib.loads(read_text(path)))
+        return tomllib.loads(read_text(path))
     except OSError as error:
         raise InputError(
             f"{path}: {error.strerror}. Name a study file, or write one with `recall-pipeline init DIR`."
@@ -90,7 +96,8 @@ def _explain(problem: Any) -> str:
 def load_study(path: Path, store: Store, overrides: Overrides | None = None) -> Study:
     """Read a study file, add the models that its watches have discovered, and apply the overrides."""
     overrides = overrides or Overrides()
-    settings = read_settings(path)
+    given = given_study(overrides.given) if overrides.given else None
+    settings = given.settings if given else read_settings(path)
     if path.name.lower() == AUDIT_STUDY and any(entry.call for entry in settings.models):
         raise InputError(
             f"{path}: `audit` writes a study of this name to its output folder, so it may not name code. "
@@ -102,6 +109,8 @@ def load_study(path: Path, store: Store, overrides: Overrides | None = None) -> 
     # No watch finds these, and what the output folder holds may not name code.
     discoveries = [each for each in discoveries if each.provider.strip().lower() != PYTHON]
     models = resolve_models(path, settings, discoveries)
+    for model_id, code in given.functions.items() if given else ():
+        models[model_id].source._code = code
     for model_id in models.keys() & overrides.revisions.keys():
         pinned = models[model_id].source.model_copy(update={"revision": overrides.revisions[model_id]})
         models[model_id] = replace(models[model_id], source=pinned)
@@ -112,7 +121,7 @@ def load_study(path: Path, store: Store, overrides: Overrides | None = None) -> 
         models = {model_id: model for model_id, model in models.items() if not model.recipe}
         settings = settings.model_copy(update=_TRIAL_MINIMUMS | {"race": None})
     found = [each for each in discoveries if each.id in models and models[each.id].discovered]
-    return Study(path, settings, models, reference, found, overrides.limit)
+    return Study(path, settings, models, reference, found, overrides.limit, given.hash if given else "")
 
 
 def _reference(path: Path, settings: Settings, models: dict[str, Model], overrides: Overrides) -> Source | None:

@@ -5,7 +5,7 @@ import hashlib
 import keyword
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.machinery import PathFinder
@@ -40,6 +40,8 @@ class PythonCode:
     root: Path | None = None
     files: dict[str, Path] = field(default_factory=dict)
     fingerprint: str = ""
+    # Given in place of the files where the function is already in memory, as one from a notebook is.
+    function: Callable[..., Any] | None = None
 
     @property
     def module(self) -> str:

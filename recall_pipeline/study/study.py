@@ -19,6 +19,8 @@ class Study:
     reference: Source | None
     discoveries: list[Discovery]
     limit: int | None = None
+    # For a study that was given from Python, a hash of its settings and functions, which are in no file.
+    given_hash: str = ""
 
     def file(self, name: str) -> Path:
         return self.path.parent / name.replace("\\", "/")
@@ -36,4 +38,6 @@ class Study:
             if name:
                 path = self.file(name)
                 hashes[name] = file_digest(path) if path.exists() else ""
+        if self.given_hash:
+            hashes[self.path.name] = self.given_hash
         return hashes

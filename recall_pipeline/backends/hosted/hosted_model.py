@@ -1,11 +1,14 @@
 """A model behind an OpenAI-compatible server."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import repeat
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from recall_pipeline.backends.budget.limits import Budget
 from recall_pipeline.backends.budget.spending import SpendingCounters
@@ -25,7 +28,7 @@ from recall_pipeline.backends.hosted.request_templates import CHAT, Call, Reques
 from recall_pipeline.backends.hosted.row_reader import RowReader
 from recall_pipeline.backends.hosted.sending import Sender
 from recall_pipeline.backends.parsing.forms import instructions_for, parsers_for
-from recall_pipeline.backends.protocol import Abilities, Ask, Backend, Form, Prediction, Quote
+from recall_pipeline.backends.protocol import Abilities, Ask, Backend, Exchange, Form, Prediction, Quote
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.study.sources import Source
 
@@ -184,3 +187,15 @@ class HostedModel(Backend):
             if ask.tokens and evidence == "none":
                 prediction.problem = prediction.problem or "the model gives no log-probabilities"
             yield prediction
+
+    def exchanges(self, ask: Ask) -> list[Exchange]:
+        prompt, found = ask.prompts[0], []
+        request: RequestTemplate | None = self._chats[ask.form]
+        while request:
+            if reply := self.cache.get(request.key_of(prompt)):
+                body: Any = reply.body.decode(errors="replace")
+                with suppress(msgspec.DecodeError):  # An error's page may be no JSON.
+                    body = msgspec.json.decode(reply.body)
+                found.append(Exchange(request.body(prompt), body))
+            request = request.with_higher_limit()
+        return found

@@ -58,9 +58,8 @@ class ModuleSet:
     _active: ClassVar["ModuleSet | None"] = None
 
     def __init__(self, code: PythonCode) -> None:
-        assert code.root
         # Installed packages are shared with the rest of the process, since some can't be imported twice.
-        self._folders = [] if code.is_installed else [code.root]
+        self._folders = [] if code.is_installed or code.root is None else [code.root]
         self._names = set() if code.is_installed else {name.partition(".")[0] for name in code.files}
         self._own: dict[str, ModuleType] = {}
         self._set_aside: dict[str, ModuleType] = {}
@@ -147,6 +146,10 @@ def describe_exception(error: BaseException, code: PythonCode, earlier_keys: Ite
 
 def import_function(code: PythonCode) -> Function:
     """Return the function that `call` names, or raise InputError with what is wrong."""
+    if code.function:
+        if not _takes_two_arguments(code.function):
+            raise InputError("it can't be called with (prompt, as_of). Give a function with these two parameters.")
+        return code.function
     if code.root is None:
         file = code.module.replace(".", "/")
         raise InputError(

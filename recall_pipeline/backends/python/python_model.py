@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from itertools import repeat
 from pathlib import Path
 
+import msgspec
+
 from recall_pipeline.backends.budget.limits import Budget
 from recall_pipeline.backends.budget.spending import SpendingCounter
 from recall_pipeline.backends.cache.replies import Reply, ReplyCache, key_maker
 from recall_pipeline.backends.dispatch import Arrivals
 from recall_pipeline.backends.parsing.forms import instructions_for
-from recall_pipeline.backends.protocol import NO_REPLY, Abilities, Ask, Backend, Prediction, Quote
+from recall_pipeline.backends.protocol import NO_REPLY, Abilities, Ask, Backend, Exchange, Prediction, Quote
 from recall_pipeline.backends.python.calls import Caller, FunctionCall
 from recall_pipeline.backends.python.imports import import_function
 from recall_pipeline.backends.python.replies import ResultReader
@@ -134,3 +136,11 @@ class PythonModel(Backend):
                 yield Prediction(problem=self._failures[key], status="failed")
             else:
                 yield Prediction(problem=NO_REPLY, status="missing")
+
+    def exchanges(self, ask: Ask) -> list[Exchange]:
+        key, as_of = self._keys(ask)[0], ask.as_of[0] if ask.as_of else None
+        reply = self.cache.get(key)
+        if reply is None:
+            return []
+        call = FunctionCall(key, ask.prompts[0], self._instructions[ask.form], as_of, is_forecast=True)
+        return [Exchange({"prompt": call.text, "as_of": as_of and as_of.isoformat()}, msgspec.json.decode(reply.body))]

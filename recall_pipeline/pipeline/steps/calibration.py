@@ -4,7 +4,7 @@ import pandas as pd
 
 from recall_pipeline.asking.answer_table import reference_losses, with_reference
 from recall_pipeline.asking.arms import Arm
-from recall_pipeline.asking.metadata import AnswerMetadata, Reference
+from recall_pipeline.asking.metadata import ANSWER_METADATA, AnswerMetadata, Reference
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.memory.cutoff import find_cutoff
 from recall_pipeline.memory.findings import EffectiveCutoff
@@ -14,7 +14,7 @@ from recall_pipeline.mia.control import ControlBaseline, fit_baseline
 from recall_pipeline.mia.features import FEATURES
 from recall_pipeline.mia.scoring import Corpora, matrix
 from recall_pipeline.pipeline.asset import AssetContext, AssetOutput
-from recall_pipeline.pipeline.steps.model_calls import ANSWER_METADATA, LIKELIHOODS, REFERENCE
+from recall_pipeline.pipeline.steps.model_calls import LIKELIHOODS, REFERENCE
 from recall_pipeline.pipeline.steps.shared_inputs import forecast_for, rows_and_panel
 from recall_pipeline.report import markdown
 from recall_pipeline.report.formatting import plain

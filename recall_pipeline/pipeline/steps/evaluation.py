@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from recall_pipeline.asking.metadata import AnswerMetadata, Planting, Reference
+from recall_pipeline.asking.metadata import ANSWER_METADATA, AnswerMetadata, Planting, Reference
 from recall_pipeline.leaks.trial_record import record_trial
 from recall_pipeline.leaks.trials import trial_of
 from recall_pipeline.memory.findings import EffectiveCutoff
@@ -17,7 +17,7 @@ from recall_pipeline.mia.control import ControlBaseline
 from recall_pipeline.mia.features import MIN_K_PP_FLOOR
 from recall_pipeline.pipeline.asset import AssetContext, AssetOutput
 from recall_pipeline.pipeline.steps.calibration import corpora_of
-from recall_pipeline.pipeline.steps.model_calls import ANSWER_METADATA, REFERENCE
+from recall_pipeline.pipeline.steps.model_calls import REFERENCE
 from recall_pipeline.pipeline.steps.shared_inputs import forecast_for, rows_and_panel
 from recall_pipeline.report.charts import charts
 from recall_pipeline.report.formatting import percent, plain_range

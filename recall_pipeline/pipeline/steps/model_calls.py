@@ -9,7 +9,7 @@ import pandas as pd
 
 from recall_pipeline.asking import imported
 from recall_pipeline.asking.answer_table import KEY, to_ask_again
-from recall_pipeline.asking.metadata import AnswerMetadata, Planting, Reference
+from recall_pipeline.asking.metadata import ANSWER_METADATA, AnswerMetadata, Planting, Reference
 from recall_pipeline.asking.questioning import ModelQuestioning, ReferenceQuestioning, StudyQuestions
 from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.asking.selection import fitted_to, with_corpora, with_rows_exposed
@@ -38,7 +38,6 @@ PLANTING_VERSION = "1"
 ANSWERS_VERSION = "4"
 
 LIKELIHOODS = "likelihoods.parquet"
-ANSWER_METADATA = "respondent.json"
 REFERENCE = "reference.json"
 
 
