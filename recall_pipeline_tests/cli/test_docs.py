@@ -69,6 +69,7 @@ def test_shell_examples(tmp_path, request, code, shown):
 
 @needs_the_study
 @pytest.mark.parametrize(("code", "shown"), examples("python"))
+@pytest.mark.slow
 def test_python_examples(finished_study, code, shown):
     assert shown
     assert_shows(command("python", "-c", code, cwd=finished_study).stdout, shown)
