@@ -231,8 +231,9 @@ class Backtest:
     def _trading(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each bet's profit, and each entry's turnover and share of the capital."""
         weights, held = self.weights(), self._bet_asked & self._timeline.dated
-        traded = self._bets.holdings.traded(weights, held)
-        return weights * np.nan_to_num(self._bets.returns), traded, portfolio.capital_shares(self._timeline, held)
+        returns = np.nan_to_num(self._bets.returns)
+        traded = self._bets.holdings.traded(weights, returns, held)
+        return weights * returns, traded, portfolio.capital_shares(self._bets, held)
 
     def priced(self, period: Period) -> np.ndarray:
         """Return a mask of the bets in the period's portfolio: those that were asked, are dated and have a return."""

@@ -1,11 +1,13 @@
 """Which positions follow each other in one subject, and so need trading only where they differ."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from recall_pipeline.stats.timeline import Timeline
+from recall_pipeline.tables.numbering import group_numbers
 
 # An exit this close to an entry, as a share of the time held, is the same rebalancing. Months differ in length.
 _SAME_REBALANCING = 0.25
@@ -16,13 +18,14 @@ class Holdings:
     """A holding is one subject at one moment.
 
     For each bet, `opens` is its holding and `rolls_into` is the holding that takes over at its exit, or -1. `is_left`
-    says whether it is left by the last entry. `steps` has each holding's moment. `own_overlap` is how many holdings
-    of one subject are usually open at once.
+    says whether it is left by the last entry, and `spans` how many times of entry it holds capital over. `steps` has
+    each holding's moment. `own_overlap` is how many holdings of one subject are usually open at once.
     """
 
     opens: np.ndarray
     rolls_into: np.ndarray
     is_left: np.ndarray
+    spans: np.ndarray
     steps: np.ndarray
     own_overlap: int
 
@@ -36,17 +39,28 @@ class Holdings:
         opens, keys = pd.factorize(followed * width + steps)
         exit_steps, is_left = _exit_steps(timeline)
         rolls_into = np.where(exit_steps > steps, pd.Index(keys).get_indexer(followed * width + exit_steps), -1)
-        return cls(opens, rolls_into, is_left, keys % width, _own_overlap(timeline))
+        # A bet that ends a little after the rebalancing which replaces it hands over its capital there.
+        spans = np.where(exit_steps > steps, np.minimum(exit_steps - steps, timeline.spans), timeline.spans)
+        return cls(opens, rolls_into, is_left, spans, keys % width, _own_overlap(timeline, spans))
 
-    def traded(self, weights: np.ndarray, is_held: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _entered_and_left_together(self) -> np.ndarray:
+        return group_numbers(self.steps[self.opens], self.spans)
+
+    def traded(self, weights: np.ndarray, returns: np.ndarray, is_held: np.ndarray) -> np.ndarray:
         """Return the weight that is bought and sold for each time of entry: its turnover.
 
         That is each new weight's difference from the position that it takes over, plus the closing of each position
-        that nothing takes over. `weights` has one value a bet, and `is_held` marks the bets that the model covers.
+        that nothing takes over. A position that is taken over has drifted with its return, to w * (1 + r) / (1 + R),
+        where R is the return of the bets entered and left with it. Each argument has one value a bet, and
+        `is_held` marks the bets that the model covers.
         """
         count = len(self.steps)
+        growth = 1 + np.bincount(self._entered_and_left_together, weights * returns)[self._entered_and_left_together]
+        # A tranche that lost everything has no position left to hand over.
+        drifted = weights * np.maximum(1 + returns, 0) / np.where(growth > 0, growth, np.inf)
         rolls = (self.rolls_into >= 0) & (np.bincount(self.opens, is_held) > 0)[self.rolls_into]
-        rolled_in = np.bincount(self.rolls_into[rolls], weights[rolls], count)
+        rolled_in = np.bincount(self.rolls_into[rolls], drifted[rolls], count)
         changes = np.abs(np.bincount(self.opens, weights) - rolled_in)
         closed = np.abs(np.bincount(self.opens, np.where(~rolls & self.is_left, weights, 0)))
         return np.bincount(self.steps, changes + closed)
@@ -70,12 +84,12 @@ def _exit_steps(timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
     return exit_steps, is_left
 
 
-def _own_overlap(timeline: Timeline) -> int:
+def _own_overlap(timeline: Timeline, spans: np.ndarray) -> int:
     """Return the median number of one subject's holdings that are open at once."""
-    if timeline.spans.max() == 1:
+    if spans.max() == 1:
         return 1
-    width = timeline.steps.max() + timeline.spans.max() + 1
+    width = timeline.steps.max() + spans.max() + 1
     keys = (timeline.subjects * width + timeline.steps)[timeline.dated]
     ordered, first = np.unique(keys, return_index=True)
-    open_at_once = np.searchsorted(ordered, ordered + timeline.spans[timeline.dated][first]) - np.arange(len(ordered))
+    open_at_once = np.searchsorted(ordered, ordered + spans[timeline.dated][first]) - np.arange(len(ordered))
     return round(float(np.median(open_at_once)))

@@ -55,16 +55,16 @@ def long_short(panel: Panel, ranks: np.ndarray) -> np.ndarray:
     return ranks / np.where(gross, gross, 1)[steps]
 
 
-def capital_shares(timeline: Timeline, held: np.ndarray) -> np.ndarray:
+def capital_shares(panel: Panel, held: np.ndarray) -> np.ndarray:
     """Return the share of the capital that goes to the `held` bets of each time of entry, which are a tranche.
 
     It is one over the number of tranches that are usually open at once, or over the number open then, if higher.
     """
-    steps, count = timeline.steps[held], timeline.steps.max() + 1
+    steps, count = panel.timeline.steps[held], panel.timeline.steps.max() + 1
     sizes = np.bincount(steps, minlength=count)
     if not len(steps):
         return np.ones(count)
-    left = np.bincount(steps + timeline.spans[held], 1 / sizes[steps], count)[:count]
+    left = np.bincount(steps + panel.holdings.spans[held], 1 / sizes[steps], count)[:count]
     open_now = np.cumsum(np.sign(sizes) - left).round(9)
     return 1 / np.maximum(open_now, np.quantile(open_now[sizes > 0], _USUALLY_OPEN, method="lower")).clip(1)
 

@@ -47,7 +47,8 @@ def test_a_monthly_sharpe_by_hand():
     )
     assert found.sharpe.value == pytest.approx(math.sqrt(12 / 2.5), rel=0.005)
     assert found.annual_return == pytest.approx(0.12, rel=0.01)
-    assert (found.drawdown, found.turnover) == pytest.approx((0.01, (1 + 2 + 2 + 1 + 1) / 5))
+    # The short position that earned 1% has shrunk to 0.99 of a capital of 1.01 when it is reversed.
+    assert (found.drawdown, found.turnover) == pytest.approx((0.01, (1 + 2 + (1 + 0.99 / 1.01) + 1 + 1) / 5))
 
 
 def test_an_overlapping_sharpe_by_hand():
@@ -63,10 +64,31 @@ def test_costs_are_charged_on_what_changes_hands():
     days = np.datetime64("2024-01-01") + np.arange(3)
     panel = panel_of(days, np.tile([-0.02, -0.01, 0, 0.01, 0.02], 3), 1, subjects=5)
     signal = np.array([1, 2, 3, 4, 5] * 2 + [5, 4, 3, 2, 1], float)
-    # The weights are (-2, -1, 0, 1, 2) / 6: opened, kept, and then reversed.
+    # The weights are (-2, -1, 0, 1, 2) / 6: opened, restored after they drift, and then reversed.
+    weights = np.array([-2, -1, 0, 1, 2]) / 6
+    drifted = weights * np.array([0.98, 0.99, 1, 1.01, 1.02]) / (1 + 0.1 / 6)
+    restored, reversed_ = np.abs(weights - drifted).sum(), np.abs(weights + drifted).sum()
     assert Backtest(panel, signal, cost_bps=10).track(ALWAYS).returns == pytest.approx(
-        [0.1 / 6 - 0.001, 0.1 / 6, -0.1 / 6 - 0.002]
+        [0.1 / 6 - 0.001, 0.1 / 6 - 0.001 * restored, -0.1 / 6 - 0.001 * reversed_]
     )
+
+
+def test_a_long_position_needs_no_trade_to_stay_whole_and_a_short_one_does():
+    panel = panel_of(np.datetime64("2024-01-01") + np.arange(3), [0.2, -0.25, 0], 1)
+    long, short = (Backtest(panel, np.full(3, side)).track(ALWAYS).traded for side in (1.0, -1.0))
+    assert long == pytest.approx([1, 0, 0])
+    # After a rise of 20%, a short of 1.2 stands against a capital of 0.8.
+    assert short == pytest.approx([1, 1.2 / 0.8 - 1, 1 - 0.75 / 1.25])
+
+
+@pytest.mark.parametrize("late_share", [0.2, 0.8])
+def test_a_monthly_bet_that_ends_a_day_or_two_late_keeps_its_whole_capital(late_share):
+    draw, months = np.random.default_rng(0), np.arange("2010-01", "2020-02", dtype="M8[M]").astype("M8[D]")
+    starts, returns = np.busday_offset(months, 0, "forward"), draw.normal(0.01, 0.04, 120)
+    ends = np.busday_offset(starts[1:], 2 * (draw.random(120) < late_share))
+    book = Backtest(panel_of(starts[:-1], returns, (ends - starts[:-1]).astype(int)), np.ones(120))
+    assert (book.track(ALWAYS).shares == 1).all()
+    assert book.sharpe(ALWAYS).estimate.value == pytest.approx(returns.mean() / returns.std(ddof=1) * 12**0.5, rel=0.01)
 
 
 @pytest.mark.parametrize("world", [STOCKS, World(Design(dates=80, drift=0.5), 0)], ids=["across", "over time"])
