@@ -70,13 +70,34 @@ def find_cutoff(
 
 
 def with_live_answers(cutoff: EffectiveCutoff, model: Backtest, live: np.ndarray) -> EffectiveCutoff:
-    """Return the cutoff without a move that came from a fall among the `live` answers, which can't be memory."""
+    """Return the cutoff as the `live` answers limit it, since an answer that precedes its outcome can't be memory.
+
+    A fall that lies clearly among them moves nothing and is no sign. Any other move stops the day before they begin.
+    """
+    return _before_the_live_record(_without_a_live_fall(cutoff, model, live), model, live)
+
+
+def _is_mostly_live(model: Backtest, live: np.ndarray, until: dt.date) -> bool:
+    """Return whether nearly all its answers are live, from the first live one up to this day."""
     timeline = model.panel.timeline
-    first = timeline.earliest[live].min()
+    rows = model.asked & (timeline.earliest >= timeline.earliest[live].min())
+    rows &= timeline.earliest <= np.datetime64(until)
+    return bool(rows.any() and live[rows].mean() >= thresholds.MOSTLY_LIVE)
+
+
+def _before_the_live_record(cutoff: EffectiveCutoff, model: Backtest, live: np.ndarray) -> EffectiveCutoff:
+    eve = model.panel.timeline.earliest[live].min().item() - dt.timedelta(days=1)
+    latest = max(eve, cutoff.untested_until or cutoff.declared)
+    if cutoff.cutoff <= latest or not _is_mostly_live(model, live, cutoff.cutoff):
+        return cutoff
+    return replace(cutoff, cutoff=latest, seen_until=min(cutoff.seen_until or latest, latest))
+
+
+def _without_a_live_fall(cutoff: EffectiveCutoff, model: Backtest, live: np.ndarray) -> EffectiveCutoff:
+    first = model.panel.timeline.earliest[live].min()
     if cutoff.step is None or cutoff.without_step is None or cutoff.step.lo <= first.item():
         return cutoff
-    before_step = model.asked & (timeline.dates >= first) & (timeline.dates <= np.datetime64(cutoff.step.date))
-    if live[before_step].mean() < thresholds.MOSTLY_LIVE:
+    if not _is_mostly_live(model, live, cutoff.step.date):
         return cutoff
     return replace(
         cutoff,

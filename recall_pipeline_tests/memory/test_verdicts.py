@@ -238,3 +238,14 @@ def test_the_masked_leaderboard_holds_the_leaders_beside_a_model_with_no_clean_r
     cutoffs = {"old": 100, "new": 500}
     models = [world.model(name, at, world.honest(0.3), masked=world.honest(0.3)) for name, at in cutoffs.items()]
     assert {place.model: place.rows for place in world.judge(models).provisional.places} == {"old": 500, "new": 500}
+
+
+@pytest.mark.parametrize("live_days", [150, 20])
+def test_a_cutoff_is_moved_no_further_than_the_answers_that_are_not_live(live_days):
+    world = World(Design(dates=400, subjects=30, days_apart=1, market=0.3, named=False), 0)
+    model = world.model("m", 0, world.honest(0.3) * (world.step < 250) + world.noise())
+    assert model.cutoff.cutoff > world.day(400)
+    as_live = model.with_live((world.step >= 250) & (world.step < 250 + live_days))
+    # Answers that were given after their outcomes may have leaked, whenever the live ones began.
+    assert as_live.cutoff.cutoff == (world.day(250) if live_days == 150 else model.cutoff.cutoff)
+    assert as_live.signs == ["late-fall"]

@@ -86,7 +86,11 @@ def falls_on(live_day, seed):
     world = World(replace(STOCKS, dates=BACKTEST_DAYS + 300, named=False), seed)
     model = world.model("m", 0, picker(world, np.where(world.step < BACKTEST_DAYS + live_day, 0.1, 0)))
     as_live = model.with_live(world.step >= BACKTEST_DAYS)
-    return {"suspect": bool(as_live.signs), "suspect if its answers weren't live": bool(model.signs)}
+    return {
+        "suspect": bool(as_live.signs),
+        "suspect if its answers weren't live": bool(model.signs),
+        "cutoff in the live record": as_live.cutoff.cutoff > world.day(BACKTEST_DAYS),
+    }
 
 
 NO_SKILL = {
