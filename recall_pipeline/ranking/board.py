@@ -56,7 +56,7 @@ class Challenge:
     """A model with few clean dates against the best of those with many, on the rows that they share.
 
     `gap` is in the leaderboard's measure, with more as better. It is None if they share too few rows.
-    `more_dates` is about how many more would decide, if the gap is real.
+    `more_dates` is about how many more would decide, if the gap is real, or None if they would take over ten years.
     """
 
     newcomer: str

@@ -12,15 +12,19 @@ from recall_pipeline.stats.periods import Period
 from recall_pipeline.stats.score_series import ScoreSeries
 
 POWER = 0.8
+# Nobody can wait longer for more dates, and a gap that needs so many is too near zero for their number to be known.
+_LONGEST_WAIT_IN_YEARS = 10
+_DAYS_A_YEAR = 365.25
 
 
 @dataclass(frozen=True)
 class PairedTest:
-    """`gap` is the first model's measure less the second's."""
+    """`gap` is the first model's measure less the second's, on `rows` rows from `dates` dates that span `years`."""
 
     gap: Estimate
     rows: int
     dates: int
+    years: float
 
     def reversed(self) -> "PairedTest":
         """Return the same test with the two models swapped, which negates the gap."""
@@ -45,12 +49,14 @@ def detectable_ic(rows: int, models: int) -> float:
 def more_dates_to_decide(test: PairedTest, tail: float) -> int | None:
     """Return how many more shared dates would show the two models' gap with a power of 80%, if it is real.
 
-    The variance is taken to fall as one over the dates. `tail` is the test's level. None if there is no gap.
+    The variance is taken to fall as one over the dates. `tail` is the test's level. The result is None if there is no
+    gap, or if the dates would take over ten years to come at the pace of those so far.
     """
     if abs(test.gap.value) < 1e-9:
         return None
     needed = test.dates * (smallest_detectable(test.gap, tail) / test.gap.value) ** 2
-    return max(math.ceil(needed) - test.dates, 1)
+    more = max(math.ceil(needed) - test.dates, 1)
+    return more if more / test.dates * test.years <= _LONGEST_WAIT_IN_YEARS else None
 
 
 def _on_rows(measure: Measure, model: ModelSignal, period: Period, own: np.ndarray, rows: np.ndarray) -> ScoreSeries:
@@ -72,4 +78,8 @@ def paired_test(measure: Measure, first: ModelSignal, second: ModelSignal, perio
     gap = _on_rows(measure, first, period, first_rows, shared) - _on_rows(measure, second, period, second_rows, shared)
     if not gap.freedom:
         return None
-    return PairedTest(gap, int(shared.sum()), first.backtest.panel.timeline.count_dates(shared))
+    timeline = first.backtest.panel.timeline
+    dates, days = timeline.count_dates(shared), timeline.dates[shared & timeline.dated].view(int)
+    # Dates come at most once a day, which is the pace that undated rows are given.
+    years = max(np.ptp(days) if len(days) else 0, dates) / _DAYS_A_YEAR
+    return PairedTest(gap, int(shared.sum()), dates, float(years))
