@@ -41,16 +41,18 @@ def decide(
     link: Link,
     mask: Mask | None,
     controls: Sequence[ModelSignal],
+    was_raced: bool = False,
 ) -> Memory:
     """Return the model's verdict on memory, with its reason and its inflation, by the table in docs/memory.md.
 
     `controls` are signals that cannot have seen the rows. One that shares the model's fall clears that sign.
+    `was_raced` says that a race chose which rows the model was asked.
     """
     backtests = [control.backtest for control in controls]
     if "fall" in signs and not fall_at(model.backtest, cutoff.declared, backtests).is_sign:
         signs = [sign for sign in signs if sign != "fall"]
     inflated = inflation(model, cutoff.cutoff, controls)
-    verdict, reason = _by_the_table(model.backtest, cutoff, signs, link, inflated)
+    verdict, reason = _by_the_table(model.backtest, cutoff, signs, link, inflated, was_raced)
     return Memory(
         verdict=verdict,
         reason=reason,
@@ -66,14 +68,19 @@ def decide(
 
 
 def _by_the_table(
-    model: Backtest, cutoff: EffectiveCutoff, signs: Sequence[str], link: Link, inflated: Inflation | None
+    model: Backtest,
+    cutoff: EffectiveCutoff,
+    signs: Sequence[str],
+    link: Link,
+    inflated: Inflation | None,
+    was_raced: bool,
 ) -> tuple[Verdict, str]:
     """Return the verdict and the reason of the first line of the table that has a reason."""
     table: list[tuple[Verdict, str | None]] = [
         ("remembers", explained(signs) if has_proof(signs) else None),
         ("suspect", explained(signs)),
         ("untested", _moved_cutoff(cutoff)),
-        ("no sign", _older_than_every_row(model, cutoff)),
+        ("no sign", _older_than_its_rows(model, cutoff, was_raced)),
         ("untested", _not_zero(cutoff, link, inflated)),
         ("no sign", _ruled_out(model, cutoff, inflated)),
         ("untested", _what_is_lacking(model, cutoff, inflated)),
@@ -87,11 +94,16 @@ def _moved_cutoff(cutoff: EffectiveCutoff) -> str | None:
     return "its answers change after its declared cutoff, which need not be memory; check that date"
 
 
-def _older_than_every_row(model: Backtest, cutoff: EffectiveCutoff) -> str | None:
-    # Every row of the study: a race asks most models only their clean rows, and that clears none of them.
-    if cutoff.recall_exposed or not model.panel.timeline.clean(cutoff.cutoff).all():
+def _older_than_its_rows(model: Backtest, cutoff: EffectiveCutoff, was_raced: bool) -> str | None:
+    if cutoff.recall_exposed:
         return None
-    return "its cutoff is before every row, so it can't have seen them"
+    clean = model.panel.timeline.clean(cutoff.cutoff)
+    if clean.all():
+        return "its cutoff is before every row, so it can't have seen them"
+    # A race asks most models only their clean rows, and that clears none of them.
+    if not was_raced and model.asked.any() and clean[model.asked].all():
+        return "its cutoff is before every row that it answered, so it can't have seen them"
+    return None
 
 
 def _recall(cutoff: EffectiveCutoff) -> Interval | None:

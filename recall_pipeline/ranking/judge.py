@@ -108,7 +108,7 @@ def judge(
     memory = {}
     for model in models:
         controls = [forecaster, *(peer for peer in models if _is_a_control(peer, model))]
-        verdict = decide(model, model.cutoff, model.signs, model.link, model.mask, controls)
+        verdict = decide(model, model.cutoff, model.signs, model.link, model.mask, controls, model.was_raced)
         memory[model.id] = _with_live_answers(verdict, model)
     standings = {model.id: why_unranked(model) for model in models}
     unranked = {key: standing for key, standing in standings.items() if standing}

@@ -47,6 +47,7 @@ class RankingEntry(ModelSignal):
     minimums: Minimums = field(default_factory=Minimums)
     live: np.ndarray | None = None
     live_only: str | None = None
+    was_raced: bool = False
 
     def with_live(self, live: np.ndarray) -> "RankingEntry":
         """Return the model with the rows in this mask marked as answered before their deadlines.

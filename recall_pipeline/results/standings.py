@@ -68,6 +68,7 @@ def ranking_entry(
         live_only=found.live_only,
         eliminated=_how_eliminated(found.race),
         minimums=minimums,
+        was_raced=found.race is not None,
     )
     return entry.with_live(records["live"].to_numpy(bool)) if "live" in records else entry
 

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from recall_pipeline.ranking.comparison import PairedTest, more_dates_to_decide
 from recall_pipeline.ranking.leaderboard import rank
+from recall_pipeline.stats.estimates import Estimate
 from recall_pipeline.stats.periods import ALWAYS
 from recall_pipeline_tests.simulations.simulation import Design, World
 
@@ -98,6 +100,25 @@ def test_a_newcomer_changes_nothing_of_an_older_model_s_place():
         "undecided",
     )
     assert challenge.more_dates > 0
+
+
+@pytest.mark.parametrize(("gap", "years", "is_given"), [(0.01, 1, True), (0.01, 20, False), (0.0003, 1, False)])
+def test_no_number_of_dates_is_given_that_would_take_over_ten_years(gap, years, is_given):
+    test = PairedTest(Estimate(gap, 0.007**2, 249), rows=12_500, dates=250, years=years)
+    # A power of 80% needs the gap to be 2.81 standard errors.
+    expected = pytest.approx(250 * (2.81 * 0.007 / gap) ** 2 - 250, rel=0.01) if is_given else None
+    assert more_dates_to_decide(test, 0.025) == expected
+
+
+def test_a_current_model_behind_one_that_stopped_is_ranked_and_cleared():
+    stopped = STOCKS.model("stopped", 0, np.where(STOCKS.step < 150, STOCKS.honest(0.2), np.nan))
+    current = STOCKS.model("current", 150, np.where(STOCKS.step >= 150, STOCKS.honest(0.1), np.nan))
+    found = STOCKS.judge([stopped, current])
+    first, second = found.leaderboard.with_an_edge
+    assert (first.has_stopped, second.model, second.has_stopped, second.beaten_by) == (True, "current", False, [])
+    assert found.memory["current"].verdict == "no sign"
+    # A race that asked it only those rows has shown nothing about the others.
+    assert STOCKS.judge([replace(current, was_raced=True)]).memory["current"].verdict == "untested"
 
 
 def test_the_winner_on_shared_rows_stands_above_a_model_with_an_easier_past():
