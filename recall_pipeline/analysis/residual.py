@@ -10,6 +10,7 @@ from numpy.polynomial.legendre import legvander
 
 from recall_pipeline.analysis.exposures import Exposures, Factor
 from recall_pipeline.analysis.ranked_bets import CrossSectionBets, LoneBets, RankedBets
+from recall_pipeline.metrics.figures import FEWEST_BETS
 from recall_pipeline.stats.ranks import centred, quantiles
 from recall_pipeline.stats.score_series import ScoreSeries
 from recall_pipeline.tables.numbering import group_numbers
@@ -84,7 +85,7 @@ def _shrinkage(residuals: np.ndarray, signal: np.ndarray) -> float:
 
 
 def _in_cross_sections(
-    part: CrossSectionBets, exposures: Exposures, groups: np.ndarray | None
+    part: CrossSectionBets, exposures: Exposures, groups: np.ndarray | None, kept: np.ndarray
 ) -> tuple[np.ndarray, int]:
     peers = part.steps if groups is None else part.peers(groups)
     factors = [part.ranks_of(factor) for factor in exposures.factors]
@@ -99,11 +100,11 @@ def _in_cross_sections(
     is_large = (freedom >= _BETS_A_LOADING * len(factors))[part.steps]
     linear = [np.where(is_large, centred(ranks, peers), 0) for ranks in factors]
     signal, outcomes = _less_fit_by_moment(targets, linear, part.steps)
-    return part.terms(signal, outcomes) * _shrinkage(signal, part.signal), len(columns)
+    return part.terms(signal, outcomes, kept) * _shrinkage(signal[kept], part.signal), len(columns)
 
 
 def _alone(
-    ranked: RankedBets, part: LoneBets, exposures: Exposures, groups: np.ndarray | None
+    ranked: RankedBets, part: LoneBets, exposures: Exposures, groups: np.ndarray | None, kept: np.ndarray
 ) -> tuple[np.ndarray, int]:
     if exposures.groups and groups is None:
         # A group's mean over the whole period would look ahead, so each bet is ranked within its group instead.
@@ -114,30 +115,45 @@ def _alone(
     if groups is not None:
         peers = group_numbers(part.steps, groups[part.bets])
         signal, outcomes = centred(signal, peers), centred(outcomes, peers)
-    return part.terms(signal, outcomes), len(columns)
+    return part.terms(signal, outcomes, kept), len(columns)
+
+
+def _with_a_peer(ranked: RankedBets, groups: np.ndarray) -> np.ndarray:
+    """Return a mask of the scored bets that share their entry with another scored bet of their group."""
+    bets, found = np.flatnonzero(ranked.scored), np.zeros(len(groups), bool)
+    peers = group_numbers(ranked.panel.timeline.steps[bets], groups[bets])
+    found[bets] = np.bincount(peers)[peers] > 1
+    return found
 
 
 def has_peers(ranked: RankedBets, exposures: Exposures) -> bool:
-    """Return whether most bets share their entry with another of their group, which shows that group's move."""
+    """Return whether enough bets share their entry with another of their group, which shows that group's move."""
     if exposures.groups is None:
         return False
-    bets = np.flatnonzero(ranked.scored)
-    peers = group_numbers(ranked.panel.timeline.steps[bets], exposures.groups.numbers[bets])
-    return bool(2 * np.count_nonzero(np.bincount(peers)[peers] > 1) > len(bets))
+    with_a_peer = _with_a_peer(ranked, exposures.groups.numbers).sum()
+    return bool(with_a_peer >= FEWEST_BETS or 2 * with_a_peer > ranked.scored.sum())
 
 
 def residual_ic(ranked: RankedBets, exposures: Exposures) -> ScoreSeries:
-    """Return the partial rank correlation of signal and outcome, with the factors and groups regressed out of both."""
+    """Return the partial rank correlation of signal and outcome, with the factors and groups regressed out of both.
+
+    With groups, only the bets that share their entry with another of their group count, since nothing else shows the
+    group's move. If those are too few (see `has_peers`), all count, and only a fixed bet on a group is taken out.
+    """
     if not exposures.factors and not exposures.groups:
         return ranked.backtest.ic(ranked.period)
     groups = exposures.groups.numbers if exposures.groups and has_peers(ranked, exposures) else None
+    counted = ranked.scored if groups is None else _with_a_peer(ranked, groups)
     terms, coefficients = [], 0
     for part in ranked.parts:
+        kept = counted[part.bets]
+        if not kept.any():
+            continue
         if isinstance(part, LoneBets):
-            found, fitted = _alone(ranked, part, exposures, groups)
+            found, fitted = _alone(ranked, part, exposures, groups, kept)
         else:
-            found, fitted = _in_cross_sections(part, exposures, groups)
-        terms.append((part.bets, found))
+            found, fitted = _in_cross_sections(part, exposures, groups, kept)
+        terms.append((part.bets[kept], found))
         coefficients += fitted
     series, bets = ranked.correlation(ranked.scattered(terms)), int(ranked.scored.sum())
     # Each fitted coefficient uses up one bet.

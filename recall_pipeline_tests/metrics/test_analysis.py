@@ -3,6 +3,7 @@
 import datetime as dt
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -111,6 +112,12 @@ def test_a_sector_bet_or_a_copied_factor_has_no_residual_edge(trial):
     found = rates(lambda seed: trials.on_shape(trial, replace(trials.STOCKS, days=120, subjects=40), seed), 100)
     assert found["edge shown"] > 0.9
     assert found["residual edge shown"] <= 0.05
+
+
+def test_on_sparse_news_a_sector_bet_has_no_residual_ic_and_a_stock_picker_keeps_its_own():
+    bet, picker = (rates(partial(trials.sparse_news_with_groups, what), 20) for what in ("sectors", "stocks"))
+    assert min(bet["IC"], picker["IC"], picker["residual IC"]) > 0.15
+    assert abs(bet["residual IC"]) < 0.05  # Three standard errors.
 
 
 def test_a_copy_of_a_strong_factor_s_extremes_loses_most_of_its_ic():

@@ -18,7 +18,15 @@ from recall_pipeline.results.analysis import blend_record, with_analysis
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.periods import ALWAYS, Period
 from recall_pipeline.stats.ranks import centred
-from recall_pipeline_tests.simulations.shapes import SHAPES, WITHOUT_SKILL, Shape, Study, random_shape, shows_edge
+from recall_pipeline_tests.simulations.shapes import (
+    SHAPES,
+    SPARSE_NEWS,
+    WITHOUT_SKILL,
+    Shape,
+    Study,
+    random_shape,
+    shows_edge,
+)
 from recall_pipeline_tests.simulations.simulation import Design, World
 
 STOCKS = Shape(days=250, subjects=60, fat_tails=True)
@@ -88,6 +96,17 @@ def on_shape(trial, shape, seed):
     return trial(study.panel, study.sectors[study.subject], study.random)
 
 
+def sparse_news_with_groups(foresees, seed):
+    """Two headlines a day on 200 stocks in 5 sectors, so that most are the only one of their sector and day."""
+    study = Study(replace(SPARSE_NEWS, days=750, busy_day=0, sector=0.3), seed)
+    sectors = study.sectors[study.subject]
+    sector_levels = np.column_stack([study.levels[:, study.sectors == each].mean(axis=1) for each in study.sectors])
+    of_the_sector = study.change(sector_levels, study.bar, study.bar + study.horizon)
+    known = of_the_sector if foresees == "sectors" else study.returns - of_the_sector
+    found = ics(study.panel, 0.3 * _standard(known) + study.noise(), {"sector": sectors}, "sector")
+    return {"IC": found[0].value, "residual IC": found[1].value, **_edges(found)}
+
+
 def no_residual_skill(shape, seed):
     """A signal that uses only the past, with the price level as a factor and with the sectors as groups."""
     study = Study(shape or random_shape(seed), seed)
@@ -155,6 +174,9 @@ TABLES = {
         "A copy of a factor plus noise": partial(on_shape, factor_copy, STOCKS),
         "A flag for a factor's top fifth": partial(on_shape, flag_of_a_factor, STOCKS),
         "A stock picker": partial(on_shape, stock_picker, STOCKS),
+    },
+    "Sparse news with groups": {
+        f"It foresees {what}": partial(sparse_news_with_groups, what) for what in ("sectors", "stocks within them")
     },
     "A sector bet, by shape": {
         name: partial(on_shape, sector_bet, shape)
