@@ -82,14 +82,13 @@ def over_time(signal: np.ndarray, outcomes: np.ndarray, groups: np.ndarray, step
 def terms_over_time(ranks: np.ndarray, outcome_ranks: np.ndarray, groups: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Return the terms of `over_time`, from signals and outcomes that are already centred ranks."""
     order = np.lexsort((steps, groups))
-    ranks, outcome_ranks, groups, steps = ranks[order], outcome_ranks[order], groups[order], steps[order]
-    group_starts, group_ends = runs(groups)
-    moment_starts, moment_ends = runs(groups, steps)
+    ranks, outcome_ranks, groups, steps = ranks[order], unit_scale(outcome_ranks)[order], groups[order], steps[order]
+    group_ends, moment_ends = runs(groups)[1], runs(groups, steps)[1]
     later = group_ends - moment_ends
-    ranks = unit_scale(np.where(later > 0, ranks, 0))
-    # The sum of rank * (outcome - mean of later outcomes) is rewritten as a sum of weight * outcome. An outcome's
-    # weight is its own rank, less its part in the earlier bets' means. These terms are uncorrelated under the null.
-    earlier_parts = np.concatenate([[0], np.cumsum(ranks / np.maximum(later, 1))])
+    totals = np.concatenate([[0], np.cumsum(outcome_ranks)])
+    later_means = (totals[group_ends] - totals[moment_ends]) / np.maximum(later, 1)
+    # These forward deviations are uncorrelated, and nearly equally noisy however the signal drifts. The search for a
+    # fall in the IC needs both.
     terms = np.empty(len(order))
-    terms[order] = (ranks - (earlier_parts[moment_starts] - earlier_parts[group_starts])) * unit_scale(outcome_ranks)
+    terms[order] = unit_scale(np.where(later > 0, ranks, 0)) * (outcome_ranks - later_means)
     return terms
