@@ -115,7 +115,8 @@ class Backtest:
     def bet_terms(self, period: Period) -> BetTerms:
         """Return each bet's term of the IC in the period, with the ranks behind those terms.
 
-        A bet in a cross-section gets its term of Spearman's correlation there. The others get those of `ic.over_time`.
+        A bet in a cross-section gets its term of Spearman's correlation there. The others get those of `ic.over_time`,
+        or of `ic.of_questions` if they are scattered yes/no questions.
         """
         bets, steps = self._in(period), self._timeline.steps
         wide = bets & self._wide
@@ -129,7 +130,11 @@ class Backtest:
         thin = np.flatnonzero(bets & ~wide)
         groups, answered = ic.past_groups(self._bets, thin), ~np.isnan(self.bet_signal[thin])
         thin = thin[answered]
-        terms[thin] = ic.over_time(self.bet_signal[thin], self._bets.outcomes[thin], groups[answered], steps[thin])
+        signal, outcomes = self.bet_signal[thin], self._bets.outcomes[thin]
+        if self._bets.is_scattered_questions:
+            terms[thin] = ic.of_questions(signal, outcomes, steps[thin])
+        else:
+            terms[thin] = ic.over_time(signal, outcomes, groups[answered], steps[thin])
         return BetTerms(terms, wide, ranks, varies)
 
     def ic(self, period: Period) -> ScoreSeries:

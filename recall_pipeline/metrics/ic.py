@@ -1,7 +1,7 @@
 """The information coefficient (IC): the rank correlation of signal and outcome. No constant lean earns any.
 
 A bet is ranked against the others that are entered at its moment. One with too few of those is ranked against
-earlier signals. So no rank depends on a later signal.
+earlier signals. So no rank depends on a later signal. Only scattered yes/no questions are all ranked together.
 """
 
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from recall_pipeline.stats.ranks import centred_ranks, quantiles, quantiles_so_f
 # A subject is ranked against its own past if it has this many bets, or this share of them. A short series of its
 # own would waste most of its bets on learning what is high and low.
 _BETS_FOR_OWN_PAST, _SHARE_FOR_OWN_PAST = 100, 1 / 12
+_KPSS_AT_ONE_PERCENT = 0.739
 
 
 class CrossSections(NamedTuple):
@@ -77,6 +78,25 @@ def over_time(signal: np.ndarray, outcomes: np.ndarray, groups: np.ndarray, step
     if not len(signal):
         return np.zeros(0)
     return terms_over_time(quantiles_so_far(signal, groups, steps), quantiles(outcomes, groups), groups, steps)
+
+
+def of_questions(signal: np.ndarray, outcomes: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return one term a bet, whose mean is Spearman's correlation over all these questions together.
+
+    A question that is asked once has no past of its own for a signal to follow. The questions may still share one,
+    such as a market's. A signal that follows that wanders over time, and then gets the terms of `over_time`.
+    """
+    together = np.zeros(len(signal), int)
+    ranks = unit_scale(quantiles(signal, together))
+    if _wanders(ranks, steps):
+        return over_time(signal, outcomes, together, steps)
+    return ranks * unit_scale(quantiles(outcomes, together))
+
+
+def _wanders(ranks: np.ndarray, steps: np.ndarray) -> bool:
+    """Return whether the level of these standardised ranks changes over time, by the KPSS test with no lags."""
+    running_sums = np.bincount(steps, ranks).cumsum()[steps]
+    return bool(running_sums @ running_sums > _KPSS_AT_ONE_PERCENT * len(ranks) ** 2)
 
 
 def terms_over_time(ranks: np.ndarray, outcome_ranks: np.ndarray, groups: np.ndarray, steps: np.ndarray) -> np.ndarray:

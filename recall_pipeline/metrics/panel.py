@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recall_pipeline.metrics.holdings import Holdings
+from recall_pipeline.stats.dependence import are_asked_once
 from recall_pipeline.stats.ranks import centred_ranks
 from recall_pipeline.stats.timeline import Timeline
 from recall_pipeline.tables.numbering import first_rows, group_numbers
@@ -110,12 +111,24 @@ class Panel:
         return self if self.bet_of_row is None else self._merged
 
     @cached_property
+    def is_scattered_questions(self) -> bool:
+        """Return whether the rows are yes/no questions that are nearly all asked once, on dates that mostly have few.
+
+        A row with no subject counts as a question of its own.
+        """
+        if not self.yes_no or not are_asked_once(self.subjects):
+            return False
+        return bool(np.median(np.bincount(self.timeline.steps)) < SUBJECTS_FOR_A_CROSS_SECTION)
+
+    @cached_property
     def wide_moments(self) -> np.ndarray:
         """Return a mask of the times of entry that are cross-sections: five or more subjects that can be ranked.
 
-        None is, if the subjects of an entry nearly always share one outcome.
+        None is, if the subjects of an entry nearly always share one outcome, or if the rows are scattered questions.
         """
         steps = self.timeline.steps
+        if self.is_scattered_questions:
+            return np.zeros(steps.max() + 1, bool)
         wide = np.bincount(steps, ~self._subject_moments.duplicated()) >= SUBJECTS_FOR_A_CROSS_SECTION
         if not self._subject_moments.is_unique:
             # One subject with two outcomes over the same span was entered at two times, which the rows don't give.

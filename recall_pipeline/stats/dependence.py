@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from recall_pipeline.stats.estimates import UNKNOWN, Estimate, Interval, wilson
-from recall_pipeline.stats.variance import Variance, clustered_variance, long_run_variance
+from recall_pipeline.stats.variance import Variance, clustered_variance, effective_count, long_run_variance
 
 _MOST_BLOCKS = 128
 _OVERLAPS_A_BLOCK = 4
@@ -15,6 +15,14 @@ _FEW_BLOCKS = 4
 _COIN_VARIANCE = 0.25
 # Prior chances that different subjects' overlapping outcomes share no risk, and that signals don't load on one.
 _OUTCOMES_UNRELATED, _SIGNALS_UNRELATED = 0.7, 0.2
+# Subjects count as asked once if their effective number is this share of the rows, since a file may hold a few twice.
+_ASKED_ONCE = 0.9
+
+
+def are_asked_once(subjects: np.ndarray) -> bool:
+    """Return whether nearly every row is the only one of its subject. A row with no subject, which is 0, is."""
+    sizes = np.concatenate([np.bincount(subjects)[1:], np.ones(np.count_nonzero(subjects == 0), int)])
+    return effective_count(sizes) >= _ASKED_ONCE * len(subjects)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +63,9 @@ class Dependence:
         used = sizes > 0
         # These rows may use only some of the study's times of entry, and then an outcome overlaps fewer of them.
         overlap = float(1 + (self.overlap - 1) * np.count_nonzero(used) / (np.ptp(steps) + 1))
+        # Subjects that never recur show nothing of dependence over time. If they are unrelated, there is none.
         by_subject = Variance(0.0, 0)
-        if overlap > 1 and subjects.all():
+        if overlap > 1 and subjects.all() and not are_asked_once(subjects):
             by_subject = clustered_variance(deviations, subjects * _MOST_BLOCKS + self.blocks(rows))
         sums = np.bincount(steps, deviations)[used]
         return long_run_variance(sums, sizes[used], overlap, by_subject, chance_unrelated)

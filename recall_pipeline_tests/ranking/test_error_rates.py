@@ -79,6 +79,18 @@ def test_honest_models_are_not_accused():
     assert_rate("Honest models", STEADY, "suspect", True, 0.02)
 
 
+def test_a_steady_skill_with_a_drifting_signal_is_not_accused():
+    table = "A steady skill with a drifting signal"
+    assert_rate(table, list(TABLES[table]), "suspect", True, 0.01)
+
+
+def test_questions_that_are_asked_once_get_spearman_s_correlation_and_most_of_its_power():
+    table, names = "Questions asked once", list(TABLES["Questions asked once"])
+    assert_rate(table, [name for name in names if name.endswith("skill of 0")], "edge shown", True, 0.025)
+    assert_rate(table, ["184 questions, named, a skill of 0.27"], "edge shown", False, 0.27, worse=0.4)
+    assert_rate(table, names, "IC within 0.03 of Spearman's", False, 0.02)
+
+
 CHEATS, LIVE = list(TABLES["Cheats"]), "The live record"
 FADING_RECALL, INFLATED = "Fading recall, declared 2 years early", "15 points of inflation, 1,000 rows a side"
 # The table, its designs, the outcome, the value of it that is an error, and the stated rate of that.
@@ -109,6 +121,7 @@ RATES = [
     (LIVE, ["A backtest's IC of 0.08 is 0 live"], "warned by day 120", False, 0.01, 0.1),
     (LIVE, ["It holds"], "warned by day 500", True, 0.03, 0.1),
     (LIVE, ["An honest edge fades after 120 live days"], "suspect", True, 0.01, 0.1),
+    (LIVE, ["A leak ends as the live record begins"], "cutoff in the live record", True, 0.001, 0.1),
     (LIVE, ["A leak ends as the live record begins"], "suspect", False, 0.02, 0.1),
 ]
 

@@ -64,6 +64,7 @@ SHAPES = {
         days=500, subjects=150, rows_a_day=2, horizons=(20, 60, 120), yes_no=True, market=0, sector=0
     ),
     "Yes/no questions that share hidden sectors": replace(QUESTIONS, sector=0.15),
+    "Yes/no questions on one market, each asked once": replace(QUESTIONS, subjects=400, horizons=(1, 5), market=0.5),
 }
 
 

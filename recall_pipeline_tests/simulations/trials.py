@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.ranking.measures import scores
 from recall_pipeline.stats.periods import ALWAYS
-from recall_pipeline_tests.simulations import event_study, live_trials, shapes
+from recall_pipeline_tests.simulations import drift_trials, event_study, live_trials, question_trials, shapes
 from recall_pipeline_tests.simulations.simulation import Design, World, picker
 
 RISING = Design(dates=250, subjects=50, days_apart=1, market=0.3, drift=0.1, named=False, forecaster_skill=0)
@@ -347,6 +347,18 @@ TABLES = {
     "An edge in sparse rows": {
         "News with an IC of 0.08": partial(shapes.edge_of, shapes.SPARSE_NEWS, 0.08),
         "Questions with an IC of 0.2": partial(shapes.edge_of, shapes.QUESTIONS, 0.2),
+    },
+    "Questions asked once": {
+        f"{count} questions, {'named' if is_named else 'with no subject'}, a skill of {skill}": partial(
+            question_trials.asked_once, count, skill, is_named
+        )
+        for count, skill in ((184, 0), (184, 0.27), (184, 0.65), (43, 0), (43, 0.55))
+        for is_named in (True, False)
+    },
+    "A steady skill with a drifting signal": {
+        f"{name}, a drift of {drift}": partial(drift_trials.steady_skill, subjects, drift)
+        for name, subjects in (("10 stocks", 10), ("One series", 1))
+        for drift in (1, 3, -3)
     },
     "Honest models": {
         **{name: partial(honest, design) for name, design in HONEST_DESIGNS.items()},
