@@ -117,12 +117,18 @@ def _blend(
     return Blend(members, len(candidates), blend_record(candidates, exposures, spent, tradable))
 
 
+def _unranked_trials(board: Leaderboard | None) -> int:
+    """Count the variants that were tried and are not ranked. Any of them may have had an edge too."""
+    return max(board.trials - len(board.places), 0) if board else 0
+
+
 def _corrected(analyses: dict[str, Analysis], result: Result) -> dict[str, Analysis]:
-    """With Holm's correction of the residual edges, among the models that could be recommended."""
+    """With Holm's correction of the residual edges, among the variants that have or may have had an edge."""
     places = result.leaderboard.with_an_edge if result.leaderboard else []
     found = {place.model: analyses[place.model].residual for place in places if place.model in analyses}
     residuals = {model: residual for model, residual in found.items() if residual}
-    adjusted = holm([residual.p for residual in residuals.values()]) if residuals else []
+    p_values = [residual.p for residual in residuals.values()]
+    adjusted = holm(p_values, len(p_values) + _unranked_trials(result.leaderboard)) if residuals else []
     return analyses | {
         model: replace(analyses[model], residual=replace(residual, p=p))
         for (model, residual), p in zip(residuals.items(), adjusted, strict=True)
@@ -138,9 +144,10 @@ def _with_edge_test(
 ) -> Tradable:
     """Return `found` with the tests of its edge and its residual edge.
 
-    Both have Bonferroni's correction for the number of models with an edge.
+    Both have Bonferroni's correction for the number of variants that have or may have had an edge.
     """
-    candidates, as_ranked = sum(place.beats_baseline for place in board.places), entry.as_ranked
+    candidates = sum(place.beats_baseline for place in board.places) + _unranked_trials(board)
+    as_ranked = entry.as_ranked
     place = rank([replace(as_ranked, backtest=traded)], board.measure, candidates).places[0]
     residual = None
     if place.beats_baseline and (named := exposures()):

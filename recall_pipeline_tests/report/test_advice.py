@@ -12,6 +12,7 @@ from recall_pipeline import audit
 from recall_pipeline.forward.live_record import LiveCounts, LiveRecord
 from recall_pipeline.report.advice.recommendation import next_steps, with_advice
 from recall_pipeline.report.tables import analysis_tables
+from recall_pipeline.results.analysis import with_analysis
 from recall_pipeline.results.exports import summary
 from recall_pipeline.stats.estimates import Interval
 from recall_pipeline.stats.ranks import centred
@@ -183,6 +184,18 @@ def test_only_the_rows_with_a_tradable_return_count_for_it():
     few = np.where(world.step >= 195, world.panel.returns, np.nan)
     weak = result_of(world, [world.model("m", 0, foreseeing(world, session, 0.07))], tradable=few).models[0]
     assert weak.recommended and weak.checks["tradable"].outcome == "could not be made"
+
+
+def test_the_tradable_and_the_residual_edge_allow_for_past_trials():
+    world, gap, session = world_with_a_gap(STOCKS, 0)
+    entries = {"m": world.model("m", 0, foreseeing(world, gap, 0.4) + foreseeing(world, session, 0.08))}
+    columns, subjects = pd.DataFrame({"f": gap}), pd.Series(world.subject).astype(str)
+    alone = result_of(world, list(entries.values()), columns=columns, tradable=session)
+    searched = replace(alone, leaderboard=replace(alone.leaderboard, trials=100_000))
+    first, second = (with_analysis(each, entries, subjects, columns, None, session) for each in (alone, searched))
+    first, second = first.models[0].analysis, second.models[0].analysis
+    assert first.tradable.shows_edge and not second.tradable.shows_edge
+    assert second.residual.p == pytest.approx(min(100_000 * first.residual.p, 1))
 
 
 def test_costs_are_charged_at_the_prices_that_could_be_traded():
