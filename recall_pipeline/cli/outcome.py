@@ -18,7 +18,7 @@ def print_outcome(options: Namespace, result: Result, root: Path, model_ids: Col
     if options.json:
         print(json_document(result), end="")
     else:
-        print(f"\n{terminal.leaderboard(result)}\n")
+        print(f"\n{terminal.short_report(result)}\n")
         if read_json_if_any(root / "result.json", Result) != result:
             print(printable(f"The last report in {root} is kept, and marked as outdated."))
         else:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from recall_pipeline.report import notes, outdated
-from recall_pipeline.report.tables import live_tables, tables
+from recall_pipeline.report.tables import check_tables, live_tables, tables
 from recall_pipeline.results.types import Result
 from recall_pipeline.text import printable
 
@@ -29,19 +29,33 @@ def bullets(items: Iterable[str]) -> str:
 
 
 def _sections(found: Iterable[tables.TextTable]) -> list[str]:
-    return [part for each in found for part in (f"## {each.title}", table(each.lines), escape(each.note)) if part]
+    return [
+        part for each in found for part in (f"## {escape(each.title)}", table(each.lines), escape(each.note)) if part
+    ]
 
 
 def _live_record(result: Result) -> list[str]:
-    parts = _sections([*live_tables.record_table(result), *live_tables.counts_table(result)])
+    parts = _sections(live_tables.record_table(result))
     remarks = live_tables.live_notes(result)
     if remarks and not parts:
         parts.append("## The live record")
     return [*parts, bullets(remarks)] if remarks else parts
 
 
+def _leaderboard(result: Result) -> list[str]:
+    """Return the leaders and where the others stand. With no ranking, the order on masked rows stands in for it."""
+    others = tables.others(result, result.leaders)
+    if not result.leaderboard:
+        return _sections([*others, *tables.provisional(result)])
+    parts = _sections(tables.leaderboard(result, result.leaders))
+    return [*parts, "The other models stand as follows.", table(others[0].lines)] if others else parts
+
+
 def top3_markdown(result: Result, curve: str | None = None) -> str:
-    """`curve` is the address of the equity curve's picture."""
+    """Return the advice, its checks, the leaderboard, any live record, and who remembers.
+
+    `curve` is the address of the equity curve's picture.
+    """
     parts = ["# Trial, not a result" if result.trial else "# Top 3", escape(result.verdict)]
     notice = outdated.notice(result)
     if notice:
@@ -50,19 +64,13 @@ def top3_markdown(result: Result, curve: str | None = None) -> str:
     if steps:
         parts += ["## What to do", bullets(steps)]
     parts += _sections(outdated.last_ranking(result))
+    parts += _sections(check_tables.first_checks(result))
+    parts += _leaderboard(result)
+    parts += _live_record(result)
+    parts += _sections(tables.short_memory(result))
     if curve:
         parts.append(f"![Each model's backtest, with its cutoff marked]({curve})")
-    parts += _sections([*tables.leaderboard(result, 3), *tables.others(result, 3), *tables.provisional(result)])
-    parts += _live_record(result)
-    parts += _sections([*tables.backtests(result), *tables.memory(result)])
-    found = notes.shared_findings(result)
-    if found:
-        parts.append(bullets(found))
-    parts += _sections(tables.costs(result))
-    explained = notes.warnings_explained(result) + result.advice
-    if explained:
-        parts += ["## Warnings", bullets(explained)]
-    return "\n\n".join([*parts, "## The ranking rule", notes.rule(result)]) + "\n"
+    return "\n\n".join([*parts, "report.html has the evidence, the other figures and the method."]) + "\n"
 
 
 def marked_outdated(text: str) -> str:

@@ -1,7 +1,5 @@
 """What the reports say in sentences, as plain text."""
 
-from collections import defaultdict
-
 from recall_pipeline.memory.findings import Memory, RecallRate
 from recall_pipeline.report.formatting import (
     NAMES,
@@ -15,7 +13,7 @@ from recall_pipeline.report.formatting import (
     plain_range,
     word,
 )
-from recall_pipeline.report.tables.tables import has_enough_clean_rows, has_enough_recall, inflation_facts, naive_order
+from recall_pipeline.report.tables.tables import has_enough_clean_rows, has_enough_recall, inflation_facts
 from recall_pipeline.report.warnings import WARNINGS
 from recall_pipeline.results.types import Assessment, ModelResult, Result
 from recall_pipeline.study.models import LIVE_ONLY
@@ -107,18 +105,6 @@ def _on_answers(found: Assessment, result: Result) -> list[str]:
     if found.reference:
         notes.append(f"It has no ref_delta: {found.reference}.")
     return notes
-
-
-def shared_findings(result: Result) -> list[str]:
-    """Each sentence once, under all the models that it is true of."""
-    holders: dict[str, list[str]] = defaultdict(list)
-    for model in naive_order(result):
-        for note in findings(model, result):
-            holders[note].append(model.model)
-    grouped: dict[str, list[str]] = defaultdict(list)
-    for note, models in holders.items():
-        grouped[listed(models, len(models))].append(note)
-    return [f"{models}: {' '.join(notes)}" for models, notes in grouped.items()]
 
 
 def _recall(rate: RecallRate | None, memory: Memory) -> str:

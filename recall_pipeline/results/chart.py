@@ -30,7 +30,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
-    """`cutoffs` holds, for each colour that has one, a date to mark.
+    """`cutoffs` holds, for each colour that has one, a date to mark, and `live_from` the date on which it goes live.
+    `verdicts` has the verdict on memory of each label.
 
     `level` is a value of y to draw a reference line at, such as 0, and `diagonal` draws the line y = x.
     `x_range` and `y_range` are values that the axes must span, besides those of the lines.
@@ -49,6 +50,8 @@ class Chart:
     y_label: str = ""
     x_range: list[float] = field(default_factory=list)
     y_range: list[float] = field(default_factory=list)
+    live_from: list[tuple[int, dt.date]] = field(default_factory=list)
+    verdicts: dict[str, str] = field(default_factory=dict)
 
 
 def _y_span(lines: list[Line]) -> list[float]:
@@ -74,6 +77,7 @@ def small_multiples(chart: Chart) -> list[Chart]:
             title=label,
             lines=shared + [replace(line, label="", colour=0) for line in chart.lines if line.label == label],
             cutoffs=[(GREY, day) for marked, day in chart.cutoffs if marked == colour],
+            live_from=[(GREY, day) for marked, day in chart.live_from if marked == colour],
         )
         for label, colour in colours.items()
     ]

@@ -49,9 +49,10 @@ def _curves_chart(backtest: Backtest, lines: list[Line], caption: str) -> Chart:
     return Chart(f"Growth of 1, trading each signal{costs}", caption, "date", "growth", lines, level=1)
 
 
-def equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
+def equity_chart(models: Sequence[RankingEntry], verdicts: dict[str, str]) -> Chart | None:
     lines: list[Line] = []
     cutoffs: list[tuple[int, dt.date]] = []
+    live_from: list[tuple[int, dt.date]] = []
     for colour, model in enumerate(models):
         own = _curve(model.backtest, model.id, colour)
         if model.masked and model.mask and not model.mask.leaks:
@@ -59,18 +60,22 @@ def equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
         lines += own
         if own and not model.live_only:
             cutoffs.append((colour, model.cutoff.cutoff))
+        if own and model.live is not None:
+            live_from.append((colour, model.backtest.panel.timeline.earliest[model.live].min().item()))
     if not lines:
         return None
     backtest = models[0].backtest
     if any(is_drawn(cutoff, backtest.panel.timeline.days) for _, cutoff in cutoffs):
-        caption = "Each upright line is a cutoff. Memory shows as a climb that stops there."
+        caption = "Each upright dashed line is a cutoff. Memory shows as a climb that stops there."
     else:
         caption = "No model's cutoff lies within these dates."
+    if live_from:
+        caption += " An upright dotted line marks where a model's live rows begin."
     if any(model.live_only for model in models):
         caption += " A model that is judged on live rows alone has no cutoff, and is drawn on all that it answered."
     if any(line.dashed for line in lines):
         caption += " Dashed curves are the same models on masked prompts."
-    return replace(_curves_chart(backtest, lines, caption), cutoffs=cutoffs)
+    return replace(_curves_chart(backtest, lines, caption), cutoffs=cutoffs, live_from=live_from, verdicts=verdicts)
 
 
 def live_equity_chart(models: Sequence[RankingEntry]) -> Chart | None:

@@ -1,8 +1,9 @@
 """The numbers behind the report's charts and quoted rows."""
 
 import datetime as dt
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,11 @@ from recall_pipeline.mia.trust_result import Trust
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.results.chart import GREY, Chart, Line
 from recall_pipeline.results.curves import equity_chart, is_drawn, live_equity_chart, live_ic_charts
+from recall_pipeline.results.quoted_bets import QuotedBets, quoted_bets, shortened
 from recall_pipeline.results.types import Assessment, Result
 from recall_pipeline.study.study import Study
 
-ROWS_SHOWN, CHARACTERS_SHOWN, SUBJECTS_SHOWN = 5, 1500, 12
+ROWS_SHOWN, SUBJECTS_SHOWN = 5, 12
 _MOST_PERIODS = 8
 
 
@@ -57,6 +59,7 @@ class Exhibits:
     about: About | None = None
     live_equity: Chart | None = None
     live_ics: dict[str, Chart] = field(default_factory=dict)
+    bets: dict[str, QuotedBets] = field(default_factory=dict)
 
 
 def _hit_rates(label: str, colour: int, days: np.ndarray, hits: np.ndarray, cutoff: dt.date) -> list[Line]:
@@ -71,11 +74,6 @@ def _hit_rates(label: str, colour: int, days: np.ndarray, hits: np.ndarray, cuto
             xs += (np.bincount(period, numbers)[shown] / sizes[shown]).tolist()
             ys += (np.bincount(period, hits[side])[shown] / sizes[shown]).tolist()
     return [Line(label, xs, ys, colour)] if len(xs) > 1 else []
-
-
-def _shortened(text: str) -> str:
-    half = CHARACTERS_SHOWN // 2
-    return text if len(text) <= CHARACTERS_SHOWN else f"{text[:half]} […] {text[-half:]}"
 
 
 def _hit_rate_chart(rows: pd.DataFrame, records: pd.DataFrame, cutoff: dt.date, is_live_only: bool) -> Chart | None:
@@ -133,7 +131,7 @@ def details(rows: pd.DataFrame, records: pd.DataFrame, assessment: Assessment) -
     likeliest = pd.Series(p)[exposed].dropna().nlargest(ROWS_SHOWN).index
     prompts, replies, planted = rows["prompt"], records["reply"].fillna(""), records["planted"]
     suspects = [
-        Quoted(days[n].item(), p[n], _shortened(prompts[n]), _shortened(replies[n]), int(truth[n]), bool(planted[n]))
+        Quoted(days[n].item(), p[n], shortened(prompts[n]), shortened(replies[n]), int(truth[n]), bool(planted[n]))
         for n in likeliest
     ]
     return Details(charts, suspects)
@@ -163,13 +161,23 @@ def _about(study: Study, rows: pd.DataFrame) -> About:
 
 
 def gather_exhibits(
-    study: Study, rows: pd.DataFrame, result: Result, entries: Mapping[str, RankingEntry], details: dict[str, Details]
+    study: Study,
+    rows: pd.DataFrame,
+    result: Result,
+    entries: Mapping[str, RankingEntry],
+    details: dict[str, Details],
+    texts_of: Callable[[str, list[int]], pd.DataFrame],
 ) -> Exhibits:
-    models = [entries[line.model] for line in result.scored]
+    """Return the page's charts and quoted rows. `texts_of` gives a model's `quotable` rows."""
+    models = [entries[line.model] for line in result.by_interest]
+    equity = equity_chart(models, {line.model: line.memory.verdict for line in result.scored if line.memory})
+    if equity and rows["tradable_return"].notna().any():
+        equity = replace(equity, caption=f"{equity.caption} Each trade is at its stated entry, not the next open.")
     return Exhibits(
-        equity=equity_chart(models),
+        equity=equity,
         details=details,
         about=_about(study, rows),
         live_equity=live_equity_chart(models),
         live_ics=live_ic_charts(result, entries),
+        bets={model.id: quoted_bets(model, rows, partial(texts_of, model.id)) for model in models},
     )

@@ -13,6 +13,7 @@ from recall_pipeline.mia.features import FEATURES
 from recall_pipeline.results.types import ModelResult
 from recall_pipeline.rows.carried import carried_fields, read_carried
 from recall_pipeline.rows.other_columns import free_name
+from recall_pipeline.stamps import Stored
 from recall_pipeline.store import replacing
 
 RECORDS = pa.schema(
@@ -94,3 +95,21 @@ def write_records(
                 was_asked = part["asked"] | part["masked_asked"] | part["recalled"].notna()
                 writer.write_table(table.filter(pa.array(was_asked)))
     return path
+
+
+def quotable(records: Stored, carried: Path, model_id: str, rows: pd.DataFrame, numbers: list[int]) -> pd.DataFrame:
+    """Return the `prompt`, `reply` and `signal` of the rows at these positions, from a model's stored records.
+
+    Imported answers have no texts but the user's own columns of those names.
+    """
+    row_ids = rows["row_id"].iloc[numbers].tolist()
+    own = records.table(columns=["row_id", "signal", "reply"], filters=[("row_id", "in", row_ids)])
+    found = own.set_index("row_id").reindex(row_ids).set_axis(numbers)
+    found = found.assign(prompt=rows["prompt"].iloc[numbers].tolist(), reply=found["reply"].astype("string").fillna(""))
+    names = [field.name.casefold() for field in carried_fields(carried)]
+    if "prompt" in names or "reply" in names:
+        for name, cells in zip(names, read_carried(carried, model_id, len(rows)), strict=True):
+            if name in ("prompt", "reply"):
+                given = ["" if cell is None else str(cell) for cell in cells.take(numbers).to_pylist()]
+                found[name] = [ours or theirs for ours, theirs in zip(found[name], given, strict=True)]
+    return found

@@ -179,6 +179,23 @@ class Result:
         return [model for model in self.models if model.rank]
 
     @property
+    def leaders(self) -> list[ModelResult]:
+        """The top three, and the recommended model if it is not among them."""
+        return [model for model in self.ranked if model.recommended or (model.rank and model.rank <= 3)]
+
+    @property
+    def by_interest(self) -> list[ModelResult]:
+        """The scored models for where there is no room for all: the leaders, those that may remember, and the rest."""
+        leaders = {model.model for model in self.leaders}
+
+        def order(model: ModelResult) -> int:
+            if model.model in leaders:
+                return 0
+            return 1 if model.memory and model.memory.verdict in ("remembers", "suspect") else 2
+
+        return sorted(self.scored, key=order)
+
+    @property
     def scored(self) -> list[ModelResult]:
         return [model for model in self.models if model.memory]
 

@@ -76,7 +76,7 @@ def test_a_cutoff_declared_early_is_moved_and_the_baseline_follows(tmp_path, ser
     assert (places["m"].rows, str(found["m"].memory.cutoff)) == (296, CUTOFF)
     assert places["liar"].first > moved.cutoff
     assert Guard.load(tmp_path / "out", "liar").baseline.n_valid == places["liar"].rows < 160
-    assert f"declared cutoff of {CUTOFF} is moved" in (tmp_path / "out" / "top3.md").read_text()
+    assert f"declared cutoff of {CUTOFF} is moved" in (tmp_path / "out" / "report.html").read_text()
 
 
 def test_a_new_release_has_a_verdict_and_a_provisional_place_on_its_first_day(tmp_path, server):

@@ -1,5 +1,6 @@
 """report.html as a reader meets it: in a browser, and on paper."""
 
+import contextlib
 import datetime as dt
 import io
 import re
@@ -14,6 +15,7 @@ from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
 from recall_pipeline import audit
+from recall_pipeline.cli.main import main
 from recall_pipeline.report import notes
 from recall_pipeline.report.charts import drawing
 from recall_pipeline_tests.support.common import CHROMIUM_FLAGS, listed, program, results_of, stored_result
@@ -67,6 +69,31 @@ def loser(tmp_path_factory):
     return folder, drawn
 
 
+@pytest.fixture(scope="module")
+def fourth(tmp_path_factory):
+    """The three leaders can't be traded or believed. The fourth can, and answered only after its cutoff."""
+    folder, random = tmp_path_factory.mktemp("fourth"), np.random.default_rng(0)
+    days, subjects = pd.date_range("2020-06-05", periods=230, freq="W-FRI"), [f"S{n}" for n in range(20)]
+    rows = pd.MultiIndex.from_product([days, subjects], names=["date", "subject"]).to_frame(index=False)
+    gap, session = random.normal(size=(2, len(rows)))
+    rows = rows.assign(tradable_return=session / 100, prompt=[f"<b>Case</b> {n}" for n in rows.index])
+    rows["return"] = (gap + session) / 100
+    foreseen = {"overnight": 0.4 * gap, "evening": 0.3 * gap, "too_good": 0.25 * session, "steady": 0.1 * session}
+    answers = pd.concat(
+        rows.assign(model=name, signal=part + random.normal(size=len(rows)), reply=f"<script>{name}</script>")
+        for name, part in foreseen.items()
+    )
+    answers.query("model != 'steady' or date > '2020-12-31'").to_csv(folder / "answers.csv", index=False)
+    arguments = ["audit", str(folder / "answers.csv"), "--cutoff", "2020-12-31", "--out", str(folder / "out")]
+    with contextlib.redirect_stdout(io.StringIO()) as printed_text:
+        assert [main([*arguments, "--fail-on", name]) for name in ("untradable", "needs-live-test", "suspect")] == [
+            3,
+            3,
+            0,
+        ]
+    return folder / "out", printed_text.getvalue()
+
+
 def opened(browser, out, width=1366, theme="light"):
     page = browser.new_page(viewport={"width": width, "height": 768}, color_scheme=theme)
     page.goto((out / "report.html").as_uri())
@@ -94,6 +121,8 @@ def test_each_of_fifteen_models_has_its_own_readable_chart(browser, fifteen, wid
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     panels = page.locator("#equity .panel")
     assert sorted(panels.locator(".name").all_inner_texts()) == sorted(FIFTEEN)
+    # The cheat follows the three leaders, whatever its rank.
+    assert ["cheat", "remembers"] in [panel.locator(".heading span").all_inner_texts() for panel in panels.all()[:4]]
     axes = {tuple(panel.locator("text").all_text_contents()) for panel in panels.all()}
     assert len(axes) == 1 and len(axes.pop()) >= 5
     assert len(set(panels.locator("svg").evaluate_all("all => all.map(each => each.innerHTML)"))) == 15
@@ -174,6 +203,43 @@ def test_a_winner_that_loses_money_is_not_recommended(browser, loser):
         assert question not in (out / "top3.md").read_text()
 
 
+def test_the_fourth_model_is_shown_where_it_is_the_one_to_use(browser, fourth):
+    out, printed_text = fourth
+    page, short = opened(browser, out), (out / "top3.md").read_text()
+    assert page.inner_text("h1").endswith("steady, ranked 4, is the best that fails no check.")
+    assert "steady" in page.locator("#steady .compared .name").all_inner_texts()
+    assert page.locator(".checked summary .name").all_inner_texts()[0] == "steady"
+    assert page.locator(".checked").count() == 4
+    assert "- Use steady." in short and "| 4 | steady |" in short
+    titles = ["What to do", "The checks of steady", "Leaderboard, on clean rows", "Who remembers"]
+    assert re.findall("^## (.*)", short, re.MULTILINE) == titles
+    assert all(title in printed_text for title in titles[1:])
+    ics = {line[0]: [float(cell.split()[0]) for cell in line[1:4]] for line in table_under(out, "Could it be traded?")}
+    assert ics["overnight"][0] > 0.15 and max(map(abs, ics["overnight"][1:])) < 0.04 < ics["steady"][1]
+    assert stored_result(out)[1]["steady"].memory.verdict == "no sign"
+    assert pd.read_parquet(out / "records.parquet")["tradable_return"].notna().all()
+
+
+@pytest.mark.parametrize(("width", "media"), [(1100, "screen"), (703, "print")])
+def test_no_table_is_cut_off(browser, fourth, width, media):
+    page = opened(browser, fourth[0], width)
+    page.emulate_media(media=media)
+    assert page.locator(".scrolls").evaluate_all("all => all.every(each => each.scrollWidth <= each.clientWidth + 1)")
+
+
+def test_the_best_and_worst_bets_are_quoted_as_text(fourth):
+    out, _ = fourth
+    records = pd.read_parquet(out / "records.parquet").query("model == 'overnight' and not exposed")
+    by_date = records.groupby("date")
+    gains = (by_date["signal"].rank() - 10.5) * (records["return"] - by_date["return"].transform("mean"))
+    page = BeautifulSoup((out / "report.html").read_text(), "html.parser")
+    section = next(each for each in page.select(".model") if each.select_one(".name").text == "overnight")
+    for table, expected in zip(section.select(".bets"), (gains.nlargest(3), gains.nsmallest(3)), strict=True):
+        quoted = [[cell.text for cell in line.select("td.text")] for line in table.select("tbody tr")]
+        assert quoted == records.loc[expected.index, ["prompt", "input_reply"]].to_numpy().tolist()
+    assert not page.select("script, .bets b")
+
+
 def test_no_chart_is_drawn_twice(loser):
     _, drawn = loser
     assert len(drawn) == len(set(drawn)) > 0
@@ -206,4 +272,5 @@ def test_the_live_record_and_the_whole_seal_are_shown(tmp_path, server, request)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert sorted(page.locator("#live .compared .name").all_inner_texts()) == ["agent", "steady"]
     assert {"agent", "steady"} <= set(page.locator("#live .narrow text").all_text_contents())
+    assert page.locator("#equity .narrow path[style*='stroke-dasharray: 1.65']").count() == 1  # Where live begins.
     assert {line[0]: line[2] for line in table_under(market.out, "Who remembers")}["agent"] == "live"

@@ -80,7 +80,8 @@ def test_the_page_in_a_browser(published, width, theme):
         assert page.locator("script").count() == 0
         assert sorted(page.locator(".model summary .name").all_inner_texts()) == sorted(IDS)
         assert all(text.startswith(MARKUP) for text in page.locator("td.text").all_text_contents())
-        assert page.locator("td.text").count() == len(IDS) * 5 * 2
+        assert page.locator(".bets td.text").count() == len(IDS) * 6 * 2
+        assert page.locator("td.text").count() == len(IDS) * (6 + 5) * 2
         assert page.locator("#equity .panel svg.chart").count() == len(IDS)
         for title in ("Share called right, over time", "How memorised the rows look", "The calibrator's ROC curve"):
             assert page.get_by_role("img", name=title).count() == len(IDS)

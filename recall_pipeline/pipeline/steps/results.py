@@ -32,7 +32,7 @@ from recall_pipeline.results.assessment import forecaster_of
 from recall_pipeline.results.exhibits import Details, Exhibits, gather_exhibits
 from recall_pipeline.results.exports import summary_csv
 from recall_pipeline.results.manifest import build_manifest
-from recall_pipeline.results.records import write_records
+from recall_pipeline.results.records import quotable, write_records
 from recall_pipeline.results.types import Assessment, ModelResult, Result
 from recall_pipeline.rows.inputs import RowNotes, require_what_is_ranked_by
 from recall_pipeline.stamps import Stored
@@ -131,7 +131,11 @@ def _rank(
         rows["tradable_return"].to_numpy(float),
     )
     details = {model_id: stored.value(Details, "details.json") for model_id, stored in done.items()}
-    return result, gather_exhibits(study, rows, result, entries, details)
+
+    def texts_of(model_id: str, numbers: list[int]) -> pd.DataFrame:
+        return quotable(done[model_id], evaluation_rows.path(CARRIED), model_id, rows, numbers)
+
+    return result, gather_exhibits(study, rows, result, entries, details, texts_of)
 
 
 def _notes(result: Result, exhibits: Exhibits) -> dict[str, Any]:

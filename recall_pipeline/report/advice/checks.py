@@ -24,8 +24,9 @@ from recall_pipeline.report.formatting import (
     plain_range,
     return_range,
     taken_out,
+    uncapitalised,
 )
-from recall_pipeline.results.analysis_types import Analysis, Residual, Tradable
+from recall_pipeline.results.analysis_types import Residual
 from recall_pipeline.results.types import Finding, ModelResult, Result
 from recall_pipeline.stats.estimates import ALPHA
 
@@ -119,35 +120,28 @@ def _plausible(model: ModelResult, result: Result) -> Finding | None:
     return failed("is too good to be true", sentence)
 
 
-def _ics_by_entry(analysis: Analysis, tradable: Tradable) -> str:
-    sentence = (
-        f"Its IC is {middle(tradable.stated_ic, 3)} at the stated entry, and {plain_range(tradable.ic, 3)} from the "
-        "first price that could be traded."
-    )
-    if analysis.ic_a_step_late:
-        sentence += f" One holding period late, it is {middle(analysis.ic_a_step_late, 3)}."
-    if tradable.share < 0.995:
-        sentence += f" Only {tradable.share:.0%} of its clean rows have a tradable_return."
-    return sentence
-
-
 def _tradable(model: ModelResult, result: Result) -> Finding | None:
-    analysis, board = model.analysis, result.leaderboard
+    analysis, board, subject = model.analysis, result.leaderboard, "its edge at tradable prices"
     if result.yes_no or not board:
         return None
     if analysis is None or analysis.tradable is None:
         return not_made(
-            "its edge at tradable prices",
-            "Its clean rows have no tradable_return, so its edge may lie in a move that nobody could have traded.",
+            subject, "Its clean rows have no tradable_return, so its edge may lie in a move that nobody could trade."
         )
-    found, sentence = analysis.tradable, _ics_by_entry(analysis, analysis.tradable)
+    found = analysis.tradable
+    sentence = (
+        f"Its IC is {middle(found.stated_ic, 3)} at the stated entry, and {plain_range(found.ic, 3)} from the first "
+        "price that could be traded"
+    )
     if board.measure != "ic" and found.score:
-        sentence += f" From that price it has {NAMES[board.measure].one} of {figure_range(board.measure, found.score)}."
+        sentence += f", where it has {NAMES[board.measure].one} of {figure_range(board.measure, found.score)}"
+    sentence += "." if found.shows_edge else ", which could be chance."
+    if found.share < 0.995:
+        sentence += f" Only {found.share:.0%} of its clean rows have a tradable_return."
     if found.shows_edge:
         return passed(sentence)
     if not found.is_decisive:
-        return not_made("its edge at tradable prices", f"{sentence} That is too few to tell.")
-    sentence += " What is left could be chance."
+        return not_made(subject, f"{sentence} That is too few to tell.")
     return failed("shows no edge at prices that could be traded", sentence, "untradable")
 
 
@@ -192,7 +186,7 @@ def judge_costs(costs: Costs, cost_bps: float) -> Finding:
             f"Costs of {cost_bps:g} bps cut its return from {percent(gross)} a year to {percent(net)}, which could be "
             f"chance.{ends}",
         )
-    return passed(f"After costs of {cost_bps:g} bps, its Sharpe ratio is {plain_range(costs.net_sharpe)}.{ends}")
+    return passed(f"Its Sharpe ratio is {plain_range(costs.net_sharpe)} after costs of {cost_bps:g} bps.{ends}")
 
 
 def _with_remark(finding: Finding, remark: str) -> Finding:
@@ -207,12 +201,14 @@ def _costs(model: ModelResult, result: Result) -> Finding | None:
             return failed("could not be tested after costs", f"{lacking}, so the study's cost_bps can't be charged.")
         return None if result.yes_no else not_made("its profit", f"{lacking}, so its profit is not known.")
     found = judge_costs(analysis.advised_costs, result.cost_bps)
-    if analysis.rests_on_tradable:
-        found = _with_remark(found, "That is at prices that could be traded.")
+    if found.has_failed:
+        found = _with_remark(found, analysis_notes.mostly_the_market(model))
+    if not analysis.rests_on_tradable or found.outcome == "could not be made":
+        return found
+    found = replace(found, sentence=f"At tradable prices, {uncapitalised(found.sentence)}")
     if not found.has_failed:
         return found
-    found = _with_remark(found, analysis_notes.mostly_the_market(model))
-    return replace(found, warning="untradable") if analysis.rests_on_tradable else found
+    return replace(found, clause=f"{found.clause} at tradable prices", warning="untradable")
 
 
 def judge_residual(residual: Residual) -> Finding:
@@ -317,7 +313,7 @@ def _current(model: ModelResult, result: Result) -> Finding | None:
 def _live_record(model: ModelResult, result: Result) -> Finding:
     live = model.live
     if not live or not live.ic:
-        return not_made("its live record", "It has no live record yet. The command `forecast` starts one.")
+        return not_made("whether its edge holds live", "It has no live record yet. The command `forecast` starts one.")
     sentence = f"Its live IC is {plain_range(live.ic, 3)} on {count(live.dates, 'date')}"
     if live.ic.lo > 0:
         return passed(f"{sentence}.")
@@ -326,7 +322,9 @@ def _live_record(model: ModelResult, result: Result) -> Finding:
             "has not kept that edge live",
             f"Its live IC of {plain_range(live.ic, 3)} is clearly below its backtest's {middle(live.backtest.ic, 3)}.",
         )
-    return not_made("its live record", f"{sentence}, which neither shows an edge nor contradicts its clean backtest.")
+    return not_made(
+        "whether its edge holds live", f"{sentence}, which neither shows an edge nor contradicts its clean backtest."
+    )
 
 
 def _rivals(model: ModelResult, result: Result) -> Finding | None:

@@ -26,7 +26,8 @@ def _by_how_much(model: ModelResult) -> str:
     name, key, decimals = ("Sharpe", "sharpe", 2) if model.all_rows.sharpe else ("IC", "ic", 3)
     holds = model.memory and model.memory.mask and model.memory.mask.status == "holds"
     beside = {
-        "in the backtest": model.all_rows,
+        # The live record has the backtest alone, which is another figure.
+        "in the backtest and live together" if model.live and model.live.rows else "in the backtest": model.all_rows,
         "on clean rows": model.clean,
         "masked": model.masked if holds else None,
     }
@@ -59,3 +60,22 @@ def doubts(verdict: str, result: Result) -> list[str]:
     if verdict == "remembers":
         return [f"{names} remember outcomes: discard each one's backtest up to {cutoff}."]
     return [f"{names} are suspect: each one's backtest is unproven up to {cutoff}."]
+
+
+# What is said of one model with each verdict, and of several.
+_VERDICTS = {
+    "remembers": ("{} remembers outcomes.", "{} remember outcomes."),
+    "suspect": ("{} is suspected of remembering.", "{} are suspected of remembering."),
+    "no sign": ("{} shows no sign of memory.", "{} show no sign of memory."),
+    "untested": ("The tests could not decide on {}.", "The tests could not decide on {}."),
+}
+
+
+def who_remembers(result: Result) -> str:
+    """Return a sentence for each verdict on memory, or an empty string if no model has one."""
+    sentences = []
+    for verdict, (one, several) in _VERDICTS.items():
+        names = [model.model for model in result.models if model.memory and model.memory.verdict == verdict]
+        if names:
+            sentences.append((one if len(names) == 1 else several).format(listed(names, 8)))
+    return f"Who remembers: {' '.join(sentences)}" if sentences else ""

@@ -8,11 +8,11 @@ from recall_pipeline.ranking.board import Challenge, Leaderboard, RankedModel
 from recall_pipeline.report.advice.checks import with_checks
 from recall_pipeline.report.advice.memory_advice import doubts, memory_found
 from recall_pipeline.report.advice.remarks import caveats, on_live_records, on_the_blend
-from recall_pipeline.report.formatting import NAMES, count, figure, listed, no_edge, plain_range
+from recall_pipeline.report.formatting import NAMES, count, figure, listed, no_edge, plain_range, uncapitalised
 from recall_pipeline.results.types import UNFINISHED, ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
 
-_MOST_REFUSALS_IN_FULL, _MOST_CLAUSES = 2, 2
+_MOST_REFUSALS_IN_FULL = 2
 _LONGEST_WAIT_IN_DAYS = 3653
 # What to do about a model that fails only this check.
 _REMEDIES = {
@@ -98,10 +98,16 @@ def _some(models: list[str]) -> str:
     return models[0] if len(models) == 1 else count(len(models), "other model")
 
 
+def _main_failures(model: ModelResult) -> list[str]:
+    """Return the names of its first two failures, or only the first if the rest follow from that one."""
+    names = list(model.failures)
+    return names[:1] if names[:1] in (["plausible"], ["tradable"]) else names[:2]
+
+
 def _against_the_others(best: RankedModel, board: Leaderboard, result: Result) -> str:
-    failures = list(result.line_of(best.model).failures.values())
-    if failures:
-        return f", but {listed([finding.clause for finding in failures[:_MOST_CLAUSES]])}"
+    model = result.line_of(best.model)
+    if model.failures:
+        return f", but {listed([model.failures[name].clause for name in _main_failures(model)])}"
     if best.beaten_by:
         return f", but loses to {_some(best.beaten_by)} on the rows that they share"
     if best.tied_with:
@@ -144,13 +150,11 @@ def _use(model: ModelResult, board: Leaderboard, result: Result) -> str:
 
 
 def _refusal(model: ModelResult) -> str:
-    names, opening = list(model.failures), "Don't use {} as it is"
+    names, opening = _main_failures(model), "Don't use {} as it is"
     if len(names) == 1:
         opening = _REMEDIES.get(names[0], opening)
-    reasons = " ".join(finding.sentence for finding in list(model.failures.values())[:_MOST_CLAUSES])
-    if names[_MOST_CLAUSES:]:
-        reasons += " It also fails " + listed([f'"{name}"' for name in names[_MOST_CLAUSES:]], len(names)) + "."
-    return f"{opening.format(model.model)}: {reasons[0].lower()}{reasons[1:]}"
+    reasons = " ".join(model.failures[name].sentence for name in names)
+    return f"{opening.format(model.model)}: {uncapitalised(reasons)}"
 
 
 def _passed_over(result: Result) -> list[ModelResult]:
@@ -164,10 +168,9 @@ def _refusals(result: Result) -> list[str]:
     in_full = _passed_over(result)[:_MOST_REFUSALS_IN_FULL]
     steps = [_refusal(model) for model in in_full]
     others = [model for model in result.ranked if model.is_refused and model not in in_full]
-    named = [f"{model.model} ({', '.join(model.failures)})" for model in others if list(model.failures) != ["rivals"]]
+    named = [model.model for model in others if list(model.failures) != ["rivals"]]
     if named:
-        fail = "has an edge, but fails" if len(named) == 1 else "have an edge, but fail"
-        steps.append(f"{listed(named)} also {fail} a check. report.html has the figures.")
+        steps.append(f"Don't use {listed(named, 6, 'or')}, despite an edge. The full report gives the reasons.")
     return steps
 
 

@@ -15,7 +15,7 @@ def _on_costs(analysis: Analysis, cost_bps: float) -> str:
         return ""
     if not cost_bps:
         return checks.judge_costs(costs, cost_bps).sentence
-    where = ", at prices that could be traded," if analysis.rests_on_tradable else ""
+    where = " and at tradable prices," if analysis.rests_on_tradable else ""
     return f"After costs{where} its Sharpe ratio is {plain_range(costs.net_sharpe)}."
 
 

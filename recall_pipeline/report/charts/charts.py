@@ -104,16 +104,20 @@ def _picture(title: str, drawings: list[tuple[int, int, Drawing]], headings: lis
     )
 
 
+def _verdict(panel: Chart) -> list[str]:
+    return [f"(memory: {panel.verdicts[panel.title]})"] if panel.title in panel.verdicts else []
+
+
 def _grid(title: str, charts: list[Chart]) -> str:
     """The first of these charts in rows, each under its title."""
     shown = charts[:MOST_PANELS]
     drawings, headings, top = [], [], 0
     if len(shown) < len(charts):
-        headings.append((_PANEL_GAP, LINE_HEIGHT, f"The first {len(shown)} of {len(charts)} models:"))
+        headings.append((_PANEL_GAP, LINE_HEIGHT, f"{len(shown)} of {len(charts)} models, leaders and suspects first:"))
         top = 2 * LINE_HEIGHT
     for start in range(0, len(shown), _PANELS_IN_A_ROW):
         row = shown[start : start + _PANELS_IN_A_ROW]
-        titles = [wrapped(chart.title, PANEL.width) for chart in row]
+        titles = [[*wrapped(chart.title, PANEL.width), *_verdict(chart)] for chart in row]
         top += LINE_HEIGHT * max(map(len, titles))
         for column, (chart, lines) in enumerate(zip(row, titles, strict=True)):
             left = _PANEL_GAP + column * (PANEL.width + _PANEL_GAP)

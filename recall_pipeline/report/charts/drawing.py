@@ -197,7 +197,7 @@ def _series(chart: Chart, line: Line, floor: float) -> list[Artist]:
 
 
 def _references(chart: Chart, x_limits: Limits, y_limits: Limits) -> list[Artist]:
-    """The level, the diagonal and the cutoffs. A cutoff that several models share is grey."""
+    """Return the level, the diagonal, the cutoffs and the starts of the live records."""
     grey: dict[str, Any] = {"color": style.INK.light, "linewidth": 0.8, "zorder": 1.8}
     artists: list[Artist] = []
     if chart.level is not None:
@@ -205,14 +205,23 @@ def _references(chart: Chart, x_limits: Limits, y_limits: Limits) -> list[Artist
     if chart.diagonal:
         ends = [max(x_limits[0], y_limits[0]), min(x_limits[1], y_limits[1])]
         artists.append(Line2D(ends, ends, **grey))
+    cutoffs = _upright_lines(chart.cutoffs, x_limits, y_limits, dashes=(7, 3))
+    return [*artists, *cutoffs, *_upright_lines(chart.live_from, x_limits, y_limits, dashes=(1.5, 2))]
+
+
+def _upright_lines(
+    marks: list[tuple[int, dt.date]], x_limits: Limits, y_limits: Limits, dashes: tuple[float, float]
+) -> list[Artist]:
+    """Return a line at each of these dates. One that several models share is grey."""
     colours: dict[int, int] = {}
-    for colour, cutoff in chart.cutoffs:
-        day = (cutoff - _EPOCH.date()).days
+    for colour, date in marks:
+        day = (date - _EPOCH.date()).days
         colours[day] = GREY if day in colours else colour
-    for day, colour in colours.items():
-        if x_limits[0] <= day <= x_limits[1]:
-            artists.append(Line2D([day, day], y_limits, color=_colour(colour), linewidth=1.1, dashes=(7, 3)))
-    return artists
+    return [
+        Line2D([day, day], y_limits, color=_colour(colour), linewidth=1.1, dashes=dashes)
+        for day, colour in colours.items()
+        if x_limits[0] <= day <= x_limits[1]
+    ]
 
 
 def _legend_layout(labels: Sequence[str], width: int) -> tuple[list[str], int, float]:

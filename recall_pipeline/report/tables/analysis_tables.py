@@ -16,6 +16,7 @@ from recall_pipeline.report.formatting import (
 )
 from recall_pipeline.report.tables.tables import TextTable, table_of
 from recall_pipeline.results.analysis_types import Analysis
+from recall_pipeline.results.quoted_bets import QuotedBet, QuotedBets
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
 
@@ -55,6 +56,8 @@ def costs(result: Result) -> list[TextTable]:
         f"On clean rows, with 95% intervals. {charged} on all that is bought and sold. The break-even cost is the "
         "one at which the profit ends."
     )
+    if any(analysis.tradable for _, analysis in _analysed(result)):
+        note += " These figures are at the stated entry, and the checks use tradable prices."
     if any(line["Long"] != NONE for line in lines):
         note += " Buy-and-hold is long on all the same rows."
     return table_of("Does it survive costs?", lines, note)
@@ -124,12 +127,26 @@ def blend(result: Result) -> list[TextTable]:
     return table_of("Would they do better together?", lines, f"{note}Today's blend holds {listed(members)}, equally.")
 
 
-def _years(analysis: Analysis) -> list[TextTable]:
+def on_yearly_figures(result: Result) -> str:
+    note = "On clean rows, with 95% intervals."
+    if any(model.analysis and model.analysis.rests_on_tradable for model in result.ranked):
+        return f"{note} Returns are after any costs, at prices that could be traded."
+    return f"{note} Returns are after any costs." if result.has_returns else note
+
+
+def _years(analysis: Analysis, result: Result) -> list[TextTable]:
     years = analysis.steadiness.years
+    returns = {each.year: each.net_return for each in analysis.profit.years} if analysis.profit else {}
     lines = [
-        {"Year": str(year.first.year), "IC (95%)": plain_range(year.ic, 3), "Bets": f"{year.bets:,}"} for year in years
+        {
+            "Year": str(year.first.year),
+            "IC (95%)": plain_range(year.ic, 3),
+            "Return a year (95%)": return_range(returns.get(year.first.year)),
+            "Bets": f"{year.bets:,}",
+        }
+        for year in years
     ]
-    return table_of("IC by year", lines, "On clean rows.") if len(years) > 1 else []
+    return table_of("By year", lines, on_yearly_figures(result)) if len(years) > 1 else []
 
 
 def _quantiles(analysis: Analysis, result: Result) -> list[TextTable]:
@@ -217,6 +234,7 @@ def _unranked(model: ModelResult, analysis: Analysis, result: Result) -> list[Te
         return []
     residual, stated = analysis.residual, analysis.reliability
     cells = _cost_cells(analysis.costs, result) | _buy_and_hold_cells(model)
+    cells["IC at the next open"] = plain_range(analysis.tradable.ic if analysis.tradable else None, 3)
     cells["Residual IC"] = plain_range(residual.ic if residual and taken_out(residual) else None, 3)
     cells["Brier score"] = plain_range(stated.brier if stated else None, 3)
     cells["The base rate's Brier score"] = plain_range(stated.base_brier if stated else None, 3)
@@ -231,10 +249,35 @@ def model_tables(model: ModelResult, result: Result) -> list[TextTable]:
         return []
     return [
         *_unranked(model, analysis, result),
-        *_years(analysis),
+        *_years(analysis, result),
         *_quantiles(analysis, result),
         *_legs(analysis),
         *_groups(analysis),
         *_concentration(analysis),
         *_resemblances(analysis),
+    ]
+
+
+def bets(quoted: QuotedBets | None, result: Result) -> list[TextTable]:
+    """Return a table of the model's best bets, and one of its worst."""
+    if quoted is None:
+        return []
+
+    def line(bet: QuotedBet) -> dict[str, str]:
+        return {
+            "Date": str(bet.date or "none"),
+            "Subject": bet.subject,
+            "Its signal": f"{bet.signal:z.3g}",
+            "Outcome": word(bet.outcome, result) if bet.stated_return is None else f"{bet.stated_return:+z.2%}",
+            "From the next open": NONE if bet.tradable_return is None else f"{bet.tradable_return:+z.2%}",
+            "Prompt": bet.prompt,
+            "Reply": bet.reply,
+        }
+
+    among = "on clean rows" if quoted.are_clean else "on all rows"
+    has_prompts = any(bet.prompt for bet in quoted.best)
+    note = "If these prompts already tell the outcome, the rows leak it." if has_prompts else ""
+    return [
+        *table_of(f"Its best bets, {among}", [line(bet) for bet in quoted.best], note),
+        *table_of(f"Its worst bets, {among}", [line(bet) for bet in quoted.worst]),
     ]

@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from recall_pipeline.report.formatting import NONE, plain_range
-from recall_pipeline.report.tables import analysis_tables
+from recall_pipeline.report.formatting import NONE, plain_range, return_range
+from recall_pipeline.report.tables import analysis_tables, check_tables
 from recall_pipeline.report.tables.tables import TextTable, table_of
 from recall_pipeline.results import analysis_charts
 from recall_pipeline.results.analysis_types import Analysis
 from recall_pipeline.results.chart import Chart, on_one_scale
 from recall_pipeline.results.types import ModelResult, Result
-
-_LEADERS = 3
 
 
 class Question(NamedTuple):
@@ -24,21 +22,24 @@ class Question(NamedTuple):
 
 
 def _of_leaders(result: Result, charts_of: Callable[[Analysis], list[Chart]]) -> list[dict[str, Chart]]:
-    leaders = result.ranked[:_LEADERS]
-    row = {model.model: chart for model in leaders if model.analysis for chart in charts_of(model.analysis)}
+    row = {model.model: chart for model in result.leaders if model.analysis for chart in charts_of(model.analysis)}
     return [on_one_scale(row)] if row else []
 
 
 def _steadiness_cells(analysis: Analysis) -> dict[str, str]:
-    years, lags = analysis.steadiness.years, analysis.steadiness.decay
-    cells = dict.fromkeys(["Years above 0", "Weakest year", "Latest year"], NONE)
+    years = analysis.steadiness.years
+    profits = analysis.profit.years if analysis.profit else []
+    headings = ["Years with an IC above 0", "Weakest IC", "Latest IC", "Years with a profit", "Latest return a year"]
+    cells = dict.fromkeys(headings, NONE)
     if len(years) > 1:
         weakest, latest = min(years, key=lambda year: year.ic.value), years[-1]
-        cells["Years above 0"] = f"{sum(year.ic.value > 0 for year in years)} of {len(years)}"
-        cells["Weakest year"] = f"{plain_range(weakest.ic, 3)} in {weakest.first.year}"
-        cells["Latest year"] = f"{plain_range(latest.ic, 3)} in {latest.first.year}"
-    late = next((lag.ic for lag in lags if lag.lag == 1), None)
-    return cells | {"One holding period late": plain_range(late, 3)}
+        cells["Years with an IC above 0"] = f"{sum(year.ic.value > 0 for year in years)} of {len(years)}"
+        cells["Weakest IC"] = f"{plain_range(weakest.ic, 3)} in {weakest.first.year}"
+        cells["Latest IC"] = f"{plain_range(latest.ic, 3)} in {latest.first.year}"
+    if len(profits) > 1:
+        cells["Years with a profit"] = f"{sum(year.net_return.value > 0 for year in profits)} of {len(profits)}"
+        cells["Latest return a year"] = f"{return_range(profits[-1].net_return)} in {profits[-1].year}"
+    return cells
 
 
 def _steadiness(result: Result) -> list[TextTable]:
@@ -47,15 +48,16 @@ def _steadiness(result: Result) -> list[TextTable]:
         cells = _steadiness_cells(model.analysis) if model.analysis else {}
         if any(text != NONE for text in cells.values()):
             lines.append({"Model": model.model, **cells})
-    return table_of("Is it steady?", lines, "The IC on clean rows, with 95% intervals.")
+    return table_of("Is it steady?", lines, analysis_tables.on_yearly_figures(result))
 
 
 def questions(result: Result) -> list[Question]:
     """Those that the rows can answer."""
-    steadiness = _of_leaders(result, analysis_charts.rolling_ic) + _of_leaders(result, analysis_charts.decay)
+    steadiness, decay = _of_leaders(result, analysis_charts.rolling_ic), _of_leaders(result, analysis_charts.decay)
     quantiles = _of_leaders(result, lambda analysis: analysis_charts.quantiles(analysis, result))
     reliability = _of_leaders(result, lambda analysis: analysis_charts.reliability(analysis, result))
     found = [
+        Question("entry", "Could it be traded?", check_tables.entries(result), decay),
         Question("costs", "Does it survive costs?", analysis_tables.costs(result), []),
         Question("steady", "Is it steady?", _steadiness(result), steadiness),
         Question("source", "Where does it come from?", analysis_tables.residuals(result), quantiles),

@@ -91,7 +91,7 @@ def window(result: Result) -> str:
     if board.detectable_edge is None:
         return f"{text}No edge of any size can be detected on {most}."
     edge = f"{figure(board.measure, board.detectable_edge)} in {NAMES[board.measure].plain}"
-    return f"{text}The smallest edge that can be detected on {most} is about {edge}."
+    return f"{text}On {most}, a true edge of {edge} would be shown four times in five, and a smaller one less often."
 
 
 def _period(place: RankedModel) -> str:
@@ -103,44 +103,73 @@ def _buy_and_hold(scores: Scores) -> str:
     return middle(held.sharpe if held else None)
 
 
-def leaderboard(result: Result, most: int | None = None) -> list[TextTable]:
+def _leaderboard_cells(model: ModelResult, board: Leaderboard, result: Result) -> dict[str, str]:
+    clean = model.clean or Scores(0, None, None, None)
+    assert model.memory and model.rank
+    place, heading = board.places[model.rank - 1], NAMES[board.measure].heading
+    tradable = model.analysis.tradable if model.analysis else None
+    beside = {
+        "IC": middle(clean.ic, 3),
+        "Sharpe": middle(clean.sharpe),
+        "Tradable Sharpe": middle(tradable.costs.net_sharpe if tradable and tradable.costs else None),
+        "Buy-and-hold Sharpe": _buy_and_hold(clean),
+        "Accuracy": percent(model.clean_acc.value if model.clean_acc else None),
+        "Brier score": plain(model.brier if result.yes_no else None, 3),
+    }
+    return {
+        "Rank": str(model.rank),
+        "Model": label(model),
+        f"{heading} (95%)": figure_range(board.measure, place.score),
+        "Edge": "shown" if place.beats_baseline else "not shown",
+        "Advice": advice_on(model),
+        "Memory": model.memory.verdict,
+        "Tied with": _ties(board, place),
+        **{name: text for name, text in beside.items() if name != heading},
+        "Rows": f"{place.rows:,}",
+    }
+
+
+def advice_on(model: ModelResult) -> str:
+    if model.recommended:
+        return "recommended"
+    if model.is_refused:
+        return f"fails {', '.join(model.failures)}"
+    return "fails no check" if model.has_edge else ""
+
+
+def leaderboard(result: Result, models: list[ModelResult] | None = None) -> list[TextTable]:
+    """Return the leaderboard of these ranked models, or of them all."""
+    board = result.leaderboard
+    if not board:
+        return []
+    lines = [_leaderboard_cells(model, board, result) for model in models or result.ranked]
+    return table_of("Leaderboard, on clean rows", lines, window(result))
+
+
+def ranked_rows(result: Result) -> list[TextTable]:
+    """Return the figures that the leaderboard has no room for."""
     board = result.leaderboard
     if not board:
         return []
     lines = []
-    for model, place in zip(result.ranked[:most], board.places, strict=False):
-        clean, found = model.clean or Scores(0, None, None, None), model.assessment
-        assert found and model.memory
-        beside = {
-            "IC": middle(clean.ic, 3),
-            "Timing IC": plain_range(clean.timing if place.dates >= ROWS_WORTH_QUOTING else None, 2),
-            "Sharpe": middle(clean.sharpe),
-            "Buy-and-hold Sharpe": _buy_and_hold(clean),
-            "Accuracy": percent(model.clean_acc.value if model.clean_acc else None),
-            "Brier score": plain(model.brier if result.yes_no else None, 3),
-        }
+    for model, place in zip(result.ranked, board.places, strict=True):
+        is_quoted = board.measure != "timing" and place.dates >= ROWS_WORTH_QUOTING
         lines.append(
             {
-                "Rank": str(model.rank),
-                "Model": label(model),
-                f"{NAMES[board.measure].heading} (95%)": figure_range(board.measure, place.score),
-                "Edge": "shown" if place.beats_baseline else "not shown",
-                "Tied with": _ties(board, place),
-                "Not compared with": _ranks(board, place.not_compared),
-                **{name: text for name, text in beside.items() if name != NAMES[board.measure].heading},
-                "Rows": f"{place.rows:,}",
+                "Model": model.model,
                 "Period": _period(place),
-                "Coverage": percent(found.coverage),
-                "Memory": model.memory.verdict,
+                "Coverage": percent(model.assessment.coverage if model.assessment else None),
+                "Timing IC (95%)": plain_range(model.clean.timing if model.clean and is_quoted else None),
+                "Not compared with": _ranks(board, place.not_compared),
             }
         )
     if result.yes_no:
         note = (
-            "Accuracy counts a blank or an even chance as wrong. Coverage is the share of its rows with a yes or a no."
+            "Coverage is the share of its rows with a yes or a no. Accuracy counts a blank or an even chance as wrong."
         )
     else:
-        note = "Accuracy counts no position as wrong. Coverage is the share of all its rows with a position."
-    return table_of("Leaderboard, on clean rows", lines, f"{window(result)} {note}")
+        note = "Coverage is the share of all its rows with a position. Accuracy counts no position as wrong."
+    return table_of("What each model is ranked on", lines, note)
 
 
 def narrow_leaderboard(result: Result) -> list[TextTable]:
@@ -159,7 +188,7 @@ def narrow_leaderboard(result: Result) -> list[TextTable]:
     return table_of("Leaderboard, on clean rows", lines)
 
 
-def others(result: Result, most: int | None = None) -> list[TextTable]:
+def others(result: Result, besides: list[ModelResult]) -> list[TextTable]:
     lines = [
         {
             "Model": label(model),
@@ -168,7 +197,7 @@ def others(result: Result, most: int | None = None) -> list[TextTable]:
             "Memory": model.memory.verdict if model.memory else "",
         }
         for model in result.models
-        if not model.rank or (most and model.rank > most)
+        if model.model not in {shown.model for shown in besides}
     ]
     return table_of("The other models" if result.ranked else "Why no model is ranked", lines)
 
@@ -235,7 +264,10 @@ def backtests(result: Result) -> list[TextTable]:
             else:
                 is_quoted = bool(model.rank) or scores.rows >= ROWS_WORTH_QUOTING
             lines.append(_traded("" if number else model.model, rows, scores, is_quoted))
-    note = "In the order of a naive backtest on all rows."
+    note, title = "In the order of a naive backtest on all rows.", "The backtest, and what is left of it"
+    if any(model.live and model.live.rows for model in result.models):
+        title = "The backtest and the live rows together"
+        note += " The live record above gives the two apart."
     if any(model.masked for model in result.models):
         note += " Where a mask holds, the masked line is the estimate of the whole history without memory."
     if result.has_returns:
@@ -252,7 +284,7 @@ def backtests(result: Result) -> list[TextTable]:
             if result.cost_bps
             else "No trading costs are charged (cost_bps = 0)."
         )
-    return table_of("The backtest, and what is left of it", lines, note)
+    return table_of(title, lines, note)
 
 
 def _fall(drop: Drop | None, decimals: int) -> str:
@@ -316,6 +348,21 @@ def memory(result: Result) -> list[TextTable]:
     if any(model.memory and model.memory.inflation and not _inflation(model) for model in result.scored):
         notes.append("No inflation is given with too few rows on one side of the cutoff.")
     return table_of("Who remembers", lines, " ".join(notes))
+
+
+def short_memory(result: Result) -> list[TextTable]:
+    """Return each model's verdict on memory, with its reason in a sentence."""
+    lines = [
+        {
+            "Model": model.model,
+            "Verdict": found.verdict,
+            "Cutoff": _cutoff(model, found),
+            "Why": f"{found.reason[:1].upper()}{found.reason[1:]}.",
+        }
+        for model in result.by_interest
+        if (found := model.memory)
+    ]
+    return table_of("Who remembers", lines)
 
 
 def inflation_facts(model: ModelResult) -> list[list[str]]:
