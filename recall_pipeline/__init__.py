@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from recall_pipeline.api.library import build_baseline as build_baseline
     from recall_pipeline.api.library import open_model as open_model
     from recall_pipeline.api.library import train as train
+    from recall_pipeline.api.market_rows import make_rows as make_rows
     from recall_pipeline.api.results import Results as Results
     from recall_pipeline.api.results import load as load
     from recall_pipeline.api.running import run as run
@@ -37,6 +38,7 @@ _MODULE_OF = {
     "build_baseline": "api.library",
     "compute_mia_features": "mia.features",
     "forecast": "api.forecasting",
+    "make_rows": "api.market_rows",
     "open_model": "api.library",
     "Results": "api.results",
     "load": "api.results",

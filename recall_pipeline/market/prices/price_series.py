@@ -37,6 +37,8 @@ _ADJUSTING_ROLES = ("adjusted", "splits", "split_ratio", "divisor", "multiplier"
 def read_prices(sources: Sequence[Source], layout: PriceLayout, recipe: RowRecipe, read_log: ReadLog) -> Prices:
     """Read files and folders of prices, and return a checked series for each subject and the benchmark."""
     files = files_in(sources)
+    if not files:
+        raise InputError("The list of prices is empty. Give a file or a DataFrame.")
     renamed = layout.subjects[0] if len(layout.subjects) == len(files) == 1 else None
     if layout.subjects and recipe.benchmark:
         layout = replace(layout, subjects=[*layout.subjects, recipe.benchmark])
@@ -44,9 +46,7 @@ def read_prices(sources: Sequence[Source], layout: PriceLayout, recipe: RowRecip
     frames = [read_price_file(file, layout, recipe, renamed or subject_in_name(file), kept, read_log) for file in files]
     offered = [name for frame in frames for name in frame.attrs.pop("offered")]
     _require_subjects(sources, offered, [*layout.subjects, *filter(None, [recipe.benchmark])])
-    for name in layout.keep:
-        if not any(KEPT + name in frame for frame in frames):
-            raise InputError(f"--keep {name}: no file of prices has such a column beside its closes. Correct the name.")
+    _require_kept_columns(frames, layout.keep)
     frames = [frame for frame in frames if len(frame)]
     if not frames:
         return Prices([], None, np.zeros(0, "M8[D]"))
@@ -82,6 +82,12 @@ def _require_subjects(sources: Sequence[Source], offered: list[str], wanted: lis
         if subject_key(name) not in by_key:
             files = abridged([str(each) if isinstance(each, Path) else "The DataFrame of prices" for each in sources])
             raise InputError(f"{files}: no subject {name!r}. It has {abridged(sorted(by_key.values()), 50)}.")
+
+
+def _require_kept_columns(frames: list[pd.DataFrame], names: Sequence[str]) -> None:
+    for name in names:
+        if not any(KEPT + name in frame for frame in frames):
+            raise InputError(f"--keep {name}: no file of prices has such a column beside its closes. Correct the name.")
 
 
 def _ids(frames: list[pd.DataFrame]) -> pd.Categorical | None:
