@@ -4,7 +4,7 @@ import re
 import shlex
 from argparse import Namespace
 
-from recall_pipeline.api.auditing import audit_result
+from recall_pipeline.api.auditing import PRICE_OPTIONS, audit_result
 from recall_pipeline.cli.outcome import print_outcome
 from recall_pipeline.errors import InputError
 from recall_pipeline.locations import out_path
@@ -49,10 +49,10 @@ def _with_options(message: str) -> str:
 
 def main(options: Namespace) -> int:
     out = out_path(options.out)
-    settings = {name: getattr(options, name) for name in _SETTINGS}
+    settings = {name: getattr(options, name) for name in (*_SETTINGS, *PRICE_OPTIONS)}
     settings |= {"columns": _columns(options.column) or None, "factors": options.factor or None}
     try:
-        result, exit_code = audit_result(options.file, options.cutoff, out, settings)
+        result, exit_code = audit_result(options.file, options.cutoff, out, settings, options.prices)
     except InputError as error:
         raise InputError(_with_options(str(error))) from None
     return print_outcome(options, result, out.resolve(), [model.model for model in result.models], exit_code)

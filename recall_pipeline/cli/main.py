@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from recall_pipeline.cli.arguments import add_rows_options, positive
+from recall_pipeline.cli.arguments import add_audit_price_options, add_rows_options, positive
 from recall_pipeline.cli.console import set_up_process
 from recall_pipeline.errors import InputError, ModelError
 from recall_pipeline.exits import exit_code, one_line
@@ -64,7 +64,7 @@ def _add_check_and_run(commands: Any) -> None:
 def _add_audit(commands: Any) -> None:
     audit = _add_command(commands, "audit", "rank and test the answers of a backtest that you already have", out=True)
     audit.add_argument(
-        "file", type=Path, metavar="FILE", help="with the columns date, signal, and return or target_direction"
+        "file", type=Path, metavar="FILE", help="with the columns date, signal, and return unless there are --prices"
     )
     audit.add_argument(
         "--cutoff", metavar="DATE", help="or live; for models with none in the file; default: the registry's"
@@ -91,6 +91,7 @@ def _add_audit(commands: Any) -> None:
     audit.add_argument("--zero-means", choices=["down", "flat", "no"], help="in a column of only 0 and 1")
     audit.add_argument("--return-unit", choices=["fraction", "percent", "bps"])
     _add_result_options(audit)
+    add_audit_price_options(audit)
 
 
 def _add_forecast_and_verify(commands: Any) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from recall_pipeline.market.options import RowRecipe
-from recall_pipeline.market.series import LONGEST_DAILY_STEP, Prices, Series, weekdays_missed
+from recall_pipeline.market.series import LONGEST_DAILY_STEP, Prices, Series, is_regular, weekdays_missed
 
 # Markets shut for up to 11 days at the Lunar New Year.
 LONGEST_HOLIDAY = 12
@@ -36,8 +36,7 @@ def _usual_gaps(closes: Series, apart: np.ndarray, weekdays: np.ndarray, recipe:
         return too_long | (np.diff(period_numbers(closes.days, recipe.every, closes.starts_weeks_on_sunday)) > 1)
     spacing = closes.spacing
     if not closes.is_daily:
-        is_regular = (np.abs(apart - spacing) <= 0.15 * spacing).mean() >= 0.7
-        return (apart > spacing * (1.75 if is_regular else 4)) | (recipe.every == "day")
+        return (apart > spacing * (1.75 if is_regular(closes.days) else 4)) | (recipe.every == "day")
     return (apart > LONGEST_HOLIDAY) | (weekdays_missed(closes.days, weekdays) > 3)
 
 

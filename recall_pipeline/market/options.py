@@ -76,13 +76,13 @@ class RowRecipe:
 _PREFIXES: dict[Any, str] = {PriceLayout: "", TextLayout: "text_", RowRecipe: ""}
 
 
-def _option_names(kind: Any) -> dict[str, str]:
+def option_names(kind: Any) -> dict[str, str]:
     """Return the option of each field of one of the classes above."""
     prefixed = {field.name: _PREFIXES[kind] + field.name for field in fields(kind)}
     return {name: _OPTION_OF.get(option, option) for name, option in prefixed.items()}
 
 
-OPTION_NAMES = [option for kind in _PREFIXES for option in _option_names(kind).values()]
+OPTION_NAMES = [option for kind in _PREFIXES for option in option_names(kind).values()]
 
 
 def flag(option: str) -> str:
@@ -121,7 +121,7 @@ def row_options(options: Mapping[str, Any], has_texts: bool = False) -> RowOptio
 
 
 def _validated(kind: Any, given: Mapping[str, Any]) -> Any:
-    names = _option_names(kind)
+    names = option_names(kind)
     values = {field: given[option] for field, option in names.items() if option in given}
     try:
         return TypeAdapter(kind).validate_python(values)

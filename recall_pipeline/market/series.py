@@ -139,6 +139,12 @@ def usual_spacing(days: np.ndarray) -> float:
     return float(np.quantile(np.diff(days).astype(int), 0.5, method="lower")) if len(days) > 1 else 1
 
 
+def is_regular(days: np.ndarray) -> bool:
+    """Return whether most of the days are about as far from the next as is usual, as months' ends are."""
+    spacing = usual_spacing(days)
+    return bool((np.abs(np.diff(days).astype(int) - spacing) <= 0.15 * spacing).mean() >= 0.7)
+
+
 def weekdays_missed(days: np.ndarray, weekdays: np.ndarray) -> np.ndarray:
     """Return for each day but the first how many of `weekdays` lie between it and the one before."""
     return np.searchsorted(weekdays, days[1:]) - np.searchsorted(weekdays, days[:-1], "right")

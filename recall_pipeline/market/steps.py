@@ -49,7 +49,7 @@ def step_rows(prices: Prices, texts: Texts | None, recipe: RowRecipe, read_log: 
             _closes(series, recipe.every, prices.sessions_of(series)), prices, own, with_open, recipe, read_log
         )
         if prices.sessions:
-            rows.extras["deadline"] = deadlines(series, rows.days, prices.sessions)
+            rows.extras["deadline"] = _deadlines(series, rows.days, prices.sessions)
         if with_tradable:
             rows.extras["tradable_return"] = tradable_returns(series, prices.benchmark, rows.days, rows.ends)
         subjects.append(rows)
@@ -74,7 +74,7 @@ def _closes(series: Series, every: str, sessions: Sessions | None) -> Series:
     return closes
 
 
-def deadlines(series: Series, days: np.ndarray, sessions: Sessions) -> np.ndarray:
+def _deadlines(series: Series, days: np.ndarray, sessions: Sessions) -> np.ndarray:
     """Return the first opening bell after each day's close, as text.
 
     It is blank where the calendar doesn't reach, or isn't the subject's.

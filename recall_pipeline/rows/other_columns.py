@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from recall_pipeline.errors import InputError
 from recall_pipeline.rows.columns import OUTCOME_COLUMNS
 from recall_pipeline.rows.labels import DECIMAL_SETTING, Roles
-from recall_pipeline.tables.cells import Cells, cell_text, chunks_of, column_key, from_values, is_text
+from recall_pipeline.tables.cells import Cells, cell_text, chunks_of, column_key, from_values, is_numeric, is_text
 from recall_pipeline.tables.numbers import parse_numbers, read_numbers
 from recall_pipeline.tables.subjects import unify_spellings
 from recall_pipeline.tables.table import InputTable
@@ -106,7 +106,7 @@ def _is_storable(kind: pa.DataType) -> bool:
 
 def _typed(roles: Roles, cells: Cells) -> Cells:
     """Return a column with the type that its file gives it. A CSV gives none, and an unusual one becomes text."""
-    if roles.table.separator:
+    if roles.table.separator and not is_numeric(cells):
         numbers = as_numbers(roles.table, cells, roles.layout.decimal)
         return cells if numbers is None else numbers
     return cells if _is_storable(cells.type) else from_values([cell_text(value) for value in cells.to_pylist()])

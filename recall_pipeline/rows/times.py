@@ -93,7 +93,7 @@ def _entries_and_exits(start: Timestamps, end: Timestamps, timezone: str) -> tup
     return local_entries[start.places] - entry_offsets, local_exits[end.places] - exit_offsets
 
 
-def _dates_with_times(roles: Roles) -> tuple[Cells, bool]:
+def dates_with_times(roles: Roles) -> tuple[Cells, bool]:
     """Return the dates with any time of day that another column gives, and whether that column names bells."""
     dates = roles.cells("date")
     name = clock_column(roles)
@@ -112,7 +112,7 @@ def read_times(roles: Roles, is_open: np.ndarray) -> Times:
     Open rows may be in the future.
     """
     table, layout = roles.table, roles.layout
-    dates, names_bells = _dates_with_times(roles)
+    dates, names_bells = dates_with_times(roles)
     start, end = read_timestamps(
         table, [dates, roles.cells("outcome_date")], layout.date_order, DATE_ORDER_SETTING, may_be_future=is_open
     )

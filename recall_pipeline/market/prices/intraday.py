@@ -85,7 +85,9 @@ def last_bars(
     `lines` has each bar's moment as `day`. With a calendar, only the bars of its regular hours count.
     """
     if recipe.events:
-        raise InputError(f"{table.place} has intraday bars, and --events trades at the bells. Give daily prices.")
+        raise InputError(
+            f"{table.place} has intraday bars, and a text or a signal is traded at a bell. Give daily prices."
+        )
     if "return" in lines and "close" not in lines:
         raise InputError(f"{table.place} has several returns a day. Give the bars' closes, or a return for each day.")
     if recipe.every == "row":

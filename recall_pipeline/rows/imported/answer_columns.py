@@ -172,6 +172,8 @@ def require_columns(columns: AnswerColumns) -> None:
     if missing:
         others = {"signal": "probability", "return": "target_direction"}
         hints = "".join(f" `{others[role]}` can stand in for `{role}`." for role in missing if role in others)
+        if missing == ["return"]:
+            hints += " Or let `audit --prices` work out the returns."
         raise InputError(
             f"{roles.table.place}: no column {', '.join(map(repr, missing))}; it has {roles.table.listed()}. "
             f'Add the column, or name it with columns.{missing[0]} = "NAME".{hints}'

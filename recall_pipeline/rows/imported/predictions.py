@@ -63,19 +63,27 @@ def read_predictions(source: Path | pd.DataFrame, layout: Layout) -> pd.DataFram
     return read_answer_file(source, layout).lines
 
 
-def read_answer_file(source: Path | pd.DataFrame, layout: Layout) -> AnswerFile:
+def read_answer_table(source: Path | pd.DataFrame | InputTable, layout: Layout) -> InputTable:
+    """Return a file's table, or a copy of one that is read already. Parsing a table empties it."""
+    if isinstance(source, InputTable):
+        return replace(source, columns=list(source.columns), _problems=[])
+    return read_table(source, _read_options(layout))
+
+
+def _read_options(layout: Layout) -> ReadOptions:
+    def header_score(cells: list[str], _: list[str]) -> int:
+        return sum(is_known(name, layout) for name in set(cells))
+
+    return ReadOptions(header_score, layout.sheet, layout.encoding, MAX_PANEL_ROWS)
+
+
+def read_answer_file(source: Path | pd.DataFrame | InputTable, layout: Layout) -> AnswerFile:
     """Read and check a file of answers, and say which of its columns gave what."""
-    read_options = ReadOptions(
-        lambda cells, _: sum(is_known(name, layout) for name in set(cells)),
-        layout.sheet,
-        layout.encoding,
-        MAX_PANEL_ROWS,
-    )
-    columns = find_columns(read_table(source, read_options), layout)
+    columns = find_columns(read_answer_table(source, layout), layout)
     table = columns.roles.table
     if columns.roles.has("date") and _may_have_model_columns(columns):
         columns = with_model_columns(columns)
-        read_options.check_length(table.place, len(table) * len(columns.models))
+        _read_options(layout).check_length(table.place, len(table) * len(columns.models))
     require_columns(columns)
     used, unused = columns.used, columns.unused
     exposures = [name for name in columns.exposures if name not in used.values()]
@@ -101,7 +109,7 @@ def read_answer_file(source: Path | pd.DataFrame, layout: Layout) -> AnswerFile:
     lacking = [role for role in ("model", "subject") if role not in used and getattr(layout.columns, role) != ""]
     keys = repeating_keys(lines, lacking) if unused and not columns.models else {}
     if keys:
-        table = read_table(source, read_options)
+        table = read_answer_table(source, layout)
         table.keep_rows(np.isin(table.numbers, lines["line"]))
         require_no_unnamed_key(table, unused, keys)
     return AnswerFile(lines, used, columns.models, unused, others)
