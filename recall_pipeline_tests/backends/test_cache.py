@@ -172,6 +172,47 @@ def test_an_index_that_has_lost_keys_in_silence_costs_no_call(server, tmp_path):
     assert (directions(hosted(server, tmp_path)), server.seen) == (TRUTH, [])
 
 
+def large_cache(folder):
+    """A cache whose index has several pages, and whose rows have gaps where replies were replaced."""
+    draw = random.Random(0)
+    keys = [draw.randbytes(32) for _ in range(400)]
+    cache = ReplyCache(folder, "a")
+    cache.put((key, Reply(draw.randbytes(500))) for key in keys)
+    cache.put(((key, Reply(b"again")) for key in keys[::50]), replace=True)
+    return cache, keys
+
+
+def absent_when_buying(folder, keys):
+    cache = ReplyCache(folder, "a")
+    with cache.fetch_lock():
+        return cache.absent(keys)
+
+
+def test_no_flipped_bit_in_the_index_makes_a_stored_reply_seem_missing(tmp_path):
+    cache, keys = large_cache(tmp_path / "whole")
+    index = [number for number, name, *_ in pages(cache.path) if name == "sqlite_autoindex_replies_1"]
+    draw = random.Random(1)
+    for turn in range(60):
+        data = bytearray(cache.path.read_bytes())
+        # A page's header and its pointers to entries come first, and the entries fill it from the end.
+        place = draw.choice([draw.randrange(12), draw.randrange(100), *draw.sample(range(3900, 4096), 3)])
+        data[(draw.choice(index) - 1) * 4096 + place] ^= 1 << draw.randrange(8)
+        path = tmp_path / str(turn) / "replies" / cache.path.name
+        path.parent.mkdir(parents=True)
+        path.write_bytes(data)
+        assert absent_when_buying(tmp_path / str(turn), [*keys, b"new"]) == {b"new"}
+
+
+def test_buying_a_new_reply_reads_few_of_the_old_ones(tmp_path, caplog):
+    """A page of old replies is damaged, which shows whether it was read."""
+    cache, keys = large_cache(tmp_path)
+    page = [number for number, *kind, _ in pages(cache.path) if kind == ["replies", "leaf"]][3]
+    overwrite(cache.path, page, bytes(4096))
+    assert (absent_when_buying(tmp_path, [b"new"]), caplog.text) == ({b"new"}, "")
+    assert 0 < len(absent_when_buying(tmp_path, keys)) < 10
+    assert "has been rebuilt" in caplog.text
+
+
 @pytest.mark.parametrize("kind", ["internal", "leaf", "overflow"])
 def test_a_damaged_page_costs_only_the_replies_on_it(tmp_path, kind):
     draw = random.Random(0)

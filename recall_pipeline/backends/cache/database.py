@@ -61,15 +61,6 @@ class Database:
 
         return self._with_repair(locked)
 
-    def verify(self) -> None:
-        """Look for damage that raises no error, such as an index of keys that has lost some."""
-
-        def check(db: sqlite3.Connection) -> None:
-            if db.execute("PRAGMA integrity_check(replies)").fetchall() != [("ok",)]:
-                raise DatabaseDamaged("its index of keys doesn't match its replies")
-
-        self.read(check)
-
     @property
     def connection(self) -> sqlite3.Connection:
         """The open connection. It is reopened after a fork, and after another process has repaired the file."""

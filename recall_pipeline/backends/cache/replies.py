@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import zstandard
 
+from recall_pipeline.backends.cache import lost_keys
 from recall_pipeline.backends.cache.database import Database, DatabaseDamaged
 from recall_pipeline.backends.waiting import SECONDS_IN_SILENCE, Waiter
 from recall_pipeline.store import digest, file_lock
@@ -59,7 +60,8 @@ class ReplyCache:
         self._redact = redact
         self.path = folder / "replies" / f"{digest(*identity)[:32]}.sqlite"
         self._database = Database(self.path)
-        self._is_verified = False
+        self._is_index_checked = False
+        self._may_buy = False
         self._unwritten: deque[_Write] = deque()
         self._commit_lock = threading.Lock()
         # Neither of these two may be used by two threads at once.
@@ -72,15 +74,17 @@ class ReplyCache:
     ) -> AbstractContextManager[None]:
         """Return the lock to hold while calling the model, so that a second run doesn't pay for the same replies.
 
+        Look the keys up again while holding it: from now on, a key is missing only once damage is ruled out.
         Urgent work has a lock of its own, since a run may hold the other for a day. It also skips the check of the
-        whole file, which only protects old replies from being bought again.
+        whole index, which only protects old replies from being bought again.
         """
+        self._may_buy = True
         if urgent:
             lock = file_lock(self.path.with_name(f"{self.path.name}.urgent-lock"))
             return Waiter(cancelled).holding(lock, f"another forecast, which is adding replies to {self.path}")
-        if not self._is_verified:
-            self._database.verify()
-            self._is_verified = True
+        if not self._is_index_checked:
+            self._database.read(lost_keys.check_index)
+            self._is_index_checked = True
         lock = file_lock(self.path.with_name(f"{self.path.name}.lock"))
         return Waiter(cancelled).holding(lock, f"another run, which is adding replies to {self.path}")
 
@@ -119,10 +123,18 @@ class ReplyCache:
     def _select(
         self, columns: str, keys: Sequence[bytes], table: str = "replies"
     ) -> Iterator[tuple[Sequence[bytes], list[Any]]]:
+        """Yield the keys a chunk at a time, with the rows that the table has for them. `columns` begins with `key`."""
+
+        def rows_of(chunk: Sequence[bytes], db: sqlite3.Connection) -> list[Any]:
+            query = f"SELECT {columns} FROM {table} WHERE key IN ({','.join('?' * len(chunk))})"
+            rows = db.execute(query, chunk).fetchall()
+            if self._may_buy and table == "replies" and len(rows) < len(chunk):
+                lost_keys.check_missing(db, set(chunk).difference(row[0] for row in rows))
+            return rows
+
         for start in range(0, len(keys), _KEYS_PER_QUERY):
             chunk = keys[start : start + _KEYS_PER_QUERY]
-            query = f"SELECT {columns} FROM {table} WHERE key IN ({','.join('?' * len(chunk))})"
-            yield chunk, self._database.query(query, chunk)
+            yield chunk, self._database.read(partial(rows_of, chunk))
 
     def absent(self, keys: Iterable[bytes]) -> set[bytes]:
         """Return the keys that have no stored reply.
