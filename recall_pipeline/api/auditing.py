@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,6 +22,7 @@ from recall_pipeline.pipeline.running import context_with_budget, exclusive_acce
 from recall_pipeline.report.file_summary import account_of
 from recall_pipeline.results.exports import summary
 from recall_pipeline.results.types import UNFINISHED, Result
+from recall_pipeline.rows.imported.imported_rows import rows_of_lines
 from recall_pipeline.rows.imported.predictions import AnswerFile, read_answer_file
 from recall_pipeline.store import Store, replacing, write_text, write_users_frame
 from recall_pipeline.study.entries import LIVE
@@ -31,7 +31,6 @@ from recall_pipeline.study.load import Overrides, checked_settings
 from recall_pipeline.study.models import answer_files
 from recall_pipeline.study.validators import last_day, lowered
 from recall_pipeline.tables.cells import column_key
-from recall_pipeline.tables.numbering import group_numbers
 from recall_pipeline.tables.table import InputTable
 
 log = logging.getLogger(__name__)
@@ -92,12 +91,10 @@ def _read(source: Path | pd.DataFrame | InputTable, layout: Layout) -> AnswerFil
     place = "the DataFrame" if found.others.place == "The DataFrame" else found.others.place
     _require_settings_used(place, found, layout)
     lines = found.lines
-    resolved = ~lines["is_open"].to_numpy()
-    if not resolved.any():
+    if lines["is_open"].all():
         return found
-    series = group_numbers(lines["model"], lines["arm"])
-    rows = lines[resolved & (series == np.bincount(series[resolved]).argmax())]
-    panel = Panel.of(rows.assign(earliest=rows["date"]))
+    rows = rows_of_lines(lines, bool(layout.columns.id))[0]
+    panel = Panel.of(rows[~rows["is_open"]])
     if panel.has_returns and not panel.timeline.has_exits and panel.timeline.guessed_horizon > 1:
         raise InputError(
             f"{place}: each return resembles the next, as when returns span several dates and overlap. Add an "

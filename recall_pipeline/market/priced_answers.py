@@ -61,7 +61,9 @@ def priced_answers(
     """
     columns = find_columns(read_answer_table(source, layout), layout)
     shared = {name: getattr(layout, name) for name in _SHARED_SETTINGS}
-    shared["horizon"] = layout.horizon or columns.trading_days or None
+    shared["horizon"] = columns.period.trading_days if columns.period else layout.horizon
+    if columns.period and layout.horizon and not columns.period.is_named_by(layout.horizon):
+        shared["horizon"] = layout.horizon
     if "timezone" in layout.model_fields_set and not given.get("calendar"):
         shared["timezone"] = layout.timezone
     options = row_options({**shared, **given})

@@ -57,13 +57,21 @@ def _shape(panel: Panel) -> str:
     if len(panel.bets) < len(panel):
         size += f", which are {count(len(panel.bets), 'bet')}"
     if Backtest(panel, np.zeros(len(panel))).is_across_subjects():
-        kind = "a dense panel" if panel.bets.is_dense else "changing cross-sections"
+        # On a single date, or with no subjects, nothing shows that any subject comes back.
+        is_dense = panel.bets.is_dense and 0 < subjects <= len(panel.bets) / 2
+        kind = (
+            "a dense panel"
+            if is_dense
+            else "changing cross-sections"
+            if len(timeline.days) > 1
+            else "one cross-section"
+        )
         return f"Shape: {kind}, {size}. Signals that are entered together are ranked against each other."
     return f"Shape: {size}. Most have few companions, and are ranked against earlier signals."
 
 
 def account_of(place: object, found: AnswerFile, panel: Panel, layout: Layout) -> list[str]:
-    """`panel` holds the rows of the model that has the most."""
+    """Return the lines that say how the file was read. `panel` holds all its rows that have an outcome."""
     lines = found.lines
     models = count(len(lines["model"].cat.categories), "model")
     span = f"{lines['date'].min().date()} to {lines['date'].max().date()}"

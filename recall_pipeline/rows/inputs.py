@@ -102,7 +102,7 @@ def _carried(
 
 def _combine(study: Study, row_file: RowFile | None, files: dict[Path, AnswerFile]) -> Inputs:
     lines = {path: file.lines for path, file in files.items()}
-    rows, positions = with_imported(row_file.rows if row_file else None, lines)
+    rows, positions = with_imported(row_file.rows if row_file else None, lines, bool(study.settings.columns.id))
     cutoffs, live_only = imported_cutoffs(study, files)
     exposures = exposures_of(_placed_columns(row_file, files, positions), len(rows), study.settings)
     advice = on_open_rows(rows) + on_absurd_returns(rows) + on_copied_returns(rows)

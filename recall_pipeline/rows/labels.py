@@ -17,6 +17,9 @@ DIRECTIONS = {"up": 1, "down": -1, "flat": 0}
 YES_NO = {"yes": 1, "no": -1, "true": 1, "false": -1}
 DECIMAL_SETTING = 'decimal = "{}"'
 _NOT_THE_OUTCOME = 'If this column is not the outcome, set columns.{} = "".'
+# Few markets typically move by this much in a day, and moves grow with the root of time. Most coins move by 3%.
+_LARGEST_DAILY_MOVE = 0.1
+_RETURNS_TO_SHOW_A_UNIT = 20
 _PER_WHOLE = {"fraction": 1, "percent": 100, "bps": 10_000}
 
 Names = Mapping[str, Sequence[str]]
@@ -62,6 +65,7 @@ class Outcomes(NamedTuple):
     tradable_returns: np.ndarray
     is_open: np.ndarray
     yes_no: bool
+    with_signs: list[str]  # The columns of returns that are written with % signs.
 
 
 def only_zero_and_one(found: Numbers) -> bool:
@@ -83,6 +87,28 @@ def look_like_percentages(returns: Numbers) -> bool:
     """
     bare = returns.values[~returns.percent & (np.abs(returns.values) > 0)]
     return len(bare) > 0 and bool((bare < -1).mean() > 0.01 or (np.abs(bare) > 0.35).mean() > 0.5)
+
+
+def too_large_for(returns: np.ndarray, days: float) -> bool:
+    """Return whether the median move is too large to be a fraction over so many days, as a calm 0.2% would be."""
+    sizes = np.abs(returns[np.abs(returns) > 0])
+    return len(sizes) >= _RETURNS_TO_SHOW_A_UNIT and bool(np.median(sizes) > _LARGEST_DAILY_MOVE * max(days, 1) ** 0.5)
+
+
+def require_believable_unit(roles: Roles, outcomes: Outcomes, days: float) -> None:
+    """Raise an error if returns of about so many days are too large for their unit, and the user hasn't vouched."""
+    unit = roles.layout.return_unit
+    for role, returns in (("return", outcomes.returns), ("tradable_return", outcomes.tradable_returns)):
+        if unit in (None, "percent") and role not in outcomes.with_signs and too_large_for(returns, days):
+            typical = np.median(np.abs(returns[np.abs(returns) > 0]))
+            span = f"{days:.0f} days" if days >= 1.5 else "a day"
+            remedy = 'Set return_unit = "percent", or return_unit = "fraction" if that is right.'
+            if unit:
+                remedy = 'Set return_unit = "bps", or write them with a % sign if percent is right.'
+            raise InputError(
+                f"{roles.table.place}: the {role}s look like {'basis points' if unit else 'percentages'}: as they "
+                f"are read, a typical move is {typical:.0%} in about {span}. {remedy}"
+            )
 
 
 def _returns(roles: Roles, role: str) -> Numbers:
@@ -145,7 +171,7 @@ def read_outcomes(roles: Roles) -> Outcomes:
     """Read each row's return and direction. With no label, the direction is the sign of the return."""
     table = roles.table
     returns = _returns(roles, "return")
-    tradable = _returns(roles, "tradable_return").values
+    tradable = _returns(roles, "tradable_return")
     labels, yes_no = _labels(roles, returns.values)
     opposed = labels.values * returns.values < 0
     # A faulty line, such as a total, is better named by its own problem.
@@ -161,4 +187,6 @@ def read_outcomes(roles: Roles) -> Outcomes:
     directions = np.where(np.isnan(labels.values), np.sign(returns.values), labels.values)
     unknown = np.isnan(directions)
     directions[unknown] = 0
-    return Outcomes(directions.astype(np.int8), returns.values, tradable, unknown & ~labels.bad & ~returns.bad, yes_no)
+    is_open = unknown & ~labels.bad & ~returns.bad
+    with_signs = [role for role, found in (("return", returns), ("tradable_return", tradable)) if found.percent.any()]
+    return Outcomes(directions.astype(np.int8), returns.values, tradable.values, is_open, yes_no, with_signs)

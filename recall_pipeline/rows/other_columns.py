@@ -12,7 +12,17 @@ import pyarrow.compute as pc
 from recall_pipeline.errors import InputError
 from recall_pipeline.rows.columns import OUTCOME_COLUMNS
 from recall_pipeline.rows.labels import DECIMAL_SETTING, Roles
-from recall_pipeline.tables.cells import Cells, cell_text, chunks_of, column_key, from_values, is_numeric, is_text
+from recall_pipeline.tables.cells import (
+    Cells,
+    as_mask,
+    cell_text,
+    chunks_of,
+    column_key,
+    from_values,
+    is_numeric,
+    is_text,
+    texts,
+)
 from recall_pipeline.tables.numbers import parse_numbers, read_numbers
 from recall_pipeline.tables.subjects import unify_spellings
 from recall_pipeline.tables.table import InputTable
@@ -20,6 +30,7 @@ from recall_pipeline.tables.table import InputTable
 # Codes such as 0700 or a number of 16 digits would not survive as numbers.
 _CODE = r"^\s*(0\d|[-+]?\d{16,}\s*$)"
 _WHOLE_NUMBER = r"^\s*([-+]?\d+)?\s*$"
+_INFINITE = r"(?i)^[-+−]?(inf|infinity|∞)$"
 _SAMPLE = 1_000
 _TEXT_AND_BYTES = (pa.null(), pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
@@ -78,6 +89,8 @@ def _factor(roles: Roles, name: str) -> np.ndarray:
     _require_no_outcome(roles, name)
     table, cells = roles.table, roles.table.column(name)
     [found] = read_numbers(table, [cells], roles.layout.decimal, DECIMAL_SETTING, {"true": 1, "false": 0})
+    if found.bad.any():  # A ratio with nothing below the line, such as a P/E, has no rank.
+        found.bad[as_mask(pc.match_substring_regex(texts(cells), _INFINITE))] = False
     table.note_cells(
         found.bad,
         cells,

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.rows.columns import row_table
-from recall_pipeline.rows.labels import Roles, header_scorer, read_outcomes
+from recall_pipeline.rows.labels import Roles, header_scorer, read_outcomes, require_believable_unit
 from recall_pipeline.rows.other_columns import OtherColumns, read_other_columns
-from recall_pipeline.rows.times import Times, read_times
+from recall_pipeline.rows.times import Times, read_times, usual_days_held
 from recall_pipeline.study.layout import ANSWER_ROLES, Columns, Layout
 from recall_pipeline.study.validators import last_day, template_fields
 from recall_pipeline.tables.cells import Cells, as_mask, concatenated, distinct, equal_to, texts
@@ -68,6 +68,7 @@ def read_row_file(source: Path | pd.DataFrame, layout: Layout) -> RowFile:
     ids = _ids(roles)
     others = read_other_columns(roles, _unused(roles))
     table.raise_problems()
+    require_believable_unit(roles, outcomes, usual_days_held(times, layout.horizon))
     first_possible = np.datetime64(later_than + dt.timedelta(days=1), "s") if later_than else days
     rows = row_table(
         {

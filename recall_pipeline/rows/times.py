@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -22,6 +23,7 @@ _CLOCK = r"(?i)^\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)?$"
 _SAMPLE = 20_000
 # A stamp in another zone may fall on the next day now and then.
 _SAME_DAY = 0.9
+_WEEKS_APART, _HOLIDAYS_AND_SHORT_MONTHS = 14, np.timedelta64(4, "D")
 
 
 class Times(NamedTuple):
@@ -134,12 +136,61 @@ def read_times(roles: Roles, is_open: np.ndarray) -> Times:
     return Times(days, outcome_days, entries, np.maximum(exits, entries, out=exits), deadlines)
 
 
-def with_holding_period(times: Times, trading_days: int) -> Times:
-    """Return the times with each exit that many trading days after its entry.
+class HoldingPeriod(NamedTuple):
+    """A horizon as a column's name gives it: so many trading days (D), weeks (W), months (M) or years (Y)."""
 
-    If any row is dated at a weekend, every day is a trading day.
+    length: int
+    unit: str
+
+    @property
+    def trading_days(self) -> int:
+        return self.length * {"D": 1, "W": 5, "M": 21, "Y": 252}[self.unit]
+
+    def is_named_by(self, horizon: int | None) -> bool:
+        return horizon in (self.length, self.trading_days)
+
+    def __str__(self) -> str:
+        unit = {"D": "trading day", "W": "week", "M": "month", "Y": "year"}[self.unit]
+        return f"{self.length} {unit}{'' if self.length == 1 else 's'}"
+
+
+def _trading_days_later(dates: np.ndarray, count: int) -> np.ndarray:
+    """Return the day so many trading days after each of these distinct dates, which are in order."""
+    spacing = np.median(np.diff(dates).astype(int)) if len(dates) > 1 else 1
+    weekmask = "1111100"
+    if not np.is_busday(dates).all():
+        if spacing == 1:  # The market trades on the weekdays that have rows.
+            weekmask = "".join("1" if day in pd.DatetimeIndex(dates).day_of_week else "0" for day in range(7))
+        elif count % round(spacing) in (0, 1, round(spacing) - 1):  # As a coin's 7D is, from Sunday to Sunday.
+            weekmask = "1111111"
+    return np.busday_offset(dates, count, "backward", weekmask)
+
+
+def with_holding_period(times: Times, period: HoldingPeriod) -> Times:
+    """Return the times with each exit that long after its entry.
+
+    The holidays are unknown, so where entries are weeks apart, an exit that is within days of one is moved onto it.
     """
     days = times.date.astype("M8[D]")
-    weekmask = "1111100" if np.is_busday(days[~np.isnat(days)]).all() else "1111111"
-    later = np.busday_offset(days, trading_days, "backward", weekmask) - days
+    dates = np.unique(days[~np.isnat(days)])
+    if not len(dates):
+        return times
+    if period.unit == "D":
+        exits = _trading_days_later(dates, period.length)
+    else:
+        offset = {{"W": "weeks", "M": "months", "Y": "years"}[period.unit]: period.length}
+        exits = (pd.DatetimeIndex(dates) + pd.DateOffset(**offset)).to_numpy("M8[D]")
+    nearest = dates[pd.Index(dates).get_indexer(pd.Index(exits), "nearest")]
+    if len(dates) > 1 and np.median(np.diff(dates).astype(int)) >= _WEEKS_APART:
+        exits = np.where((np.abs(nearest - exits) <= _HOLIDAYS_AND_SHORT_MONTHS) & (nearest > dates), nearest, exits)
+    later = exits[np.searchsorted(dates, days).clip(max=len(dates) - 1)] - days
     return times._replace(outcome_date=times.date + later, exit_time=times.entry_time + later)
+
+
+def usual_days_held(times: Times, horizon: int | None) -> float:
+    """Return about how many days a row's return spans: to its exit, or `horizon` times the spacing of the dates."""
+    held = (times.exit_time - times.entry_time)[:: max(1, len(times.date) // _SAMPLE)]
+    if not np.isnat(held).all():
+        return float(np.median(held[~np.isnat(held)] / np.timedelta64(1, "D")))
+    dates = np.sort(pd.unique(times.date[~np.isnat(times.date)]))
+    return float(np.median(np.diff(dates) / np.timedelta64(1, "D"))) * (horizon or 1) if len(dates) > 1 else np.inf

@@ -65,6 +65,12 @@ def figures(inputs, name="m", cost_bps=0):
         ("audit-column-names/qlib.csv", "m", {}, {"ic": 0.12}),
         ("audit-column-names/factor_data.csv", "m", {}, {"ic": 0.12}),
         ("audit-column-names/by_model.csv", "model_b", {}, {"ic": -0.12}),
+        ("label-beside-score/sentiment.csv", "m", {}, {"ic": 0.255}),
+        ("label-beside-score/sentiment.csv", "m", {"neutral": 0.5}, {"ic": 0.255}),
+        ("month-end-21d/answers.csv", "m", {"cost_bps": 25}, {"sharpe": 1.50}),
+        ("five-tier-words/answers.csv", "m", {}, {"ic": 0.260}),
+        ("return-column-names/jqfactor.csv", "m", {}, {"ic": 0.181}),
+        ("return-column-names/months.csv", "m", {}, {"ic": 0.166}),
     ],
 )
 def test_a_saved_file_gives_its_known_figures(tmp_path, file, model, settings, expected):

@@ -17,8 +17,9 @@ from recall_pipeline.market.prices.kept_columns import KEPT, KeptValues
 from recall_pipeline.market.prices.price_columns import PriceColumns, find_price_columns
 from recall_pipeline.market.prices.stated_returns import with_stated_returns
 from recall_pipeline.market.read_log import ReadLog, abridged, span
+from recall_pipeline.market.series import usual_spacing
 from recall_pipeline.market.source_files import Source, date_column, drop_notes, open_table, read_times
-from recall_pipeline.rows.labels import look_like_percentages
+from recall_pipeline.rows.labels import look_like_percentages, too_large_for
 from recall_pipeline.tables import names
 from recall_pipeline.tables.cells import Cells, distinct
 from recall_pipeline.tables.numbers import Numbers, parse_numbers, read_numbers
@@ -115,7 +116,7 @@ def read_price_file(
     else:
         days = closing_days(table, stamps, selection.series_ids, layout, read_log)
 
-    values = _values(table, price_columns, selection.columns, selection.in_use, layout, kept)
+    values = _values(table, price_columns, selection.columns, selection.in_use, layout, kept, days)
     lines = _long_table(selection, ids, days, values)
     if intraday:
         lines = last_bars(table, lines, layout, recipe, read_log)
@@ -182,6 +183,7 @@ def _values(
     in_use: np.ndarray,
     layout: PriceLayout,
     kept: KeptValues,
+    days: np.ndarray,
 ) -> dict[str, np.ndarray]:
     """Return the numbers of each role, with the subjects of a wide or layered file one after another."""
     places = [(role, place) for each in columns for role, place in each.items()]
@@ -198,7 +200,7 @@ def _values(
         if role in _CHECKED_ROLES:
             table.note_cells(numbers.bad & in_use, table.columns[place], f"{{}} is not a number. {remedy}.")
         if role in _RETURN_ROLES:
-            _as_fractions(table, place, numbers, layout)
+            _as_fractions(table, place, numbers, layout, days)
         elif role == "change":
             numbers.values[np.isin(numbers.values, _NO_RETURN)] = np.nan
         else:
@@ -239,13 +241,18 @@ def _blank_missing_codes(values: np.ndarray, name: str, role: str) -> None:
         values[values == 0] = np.nan
 
 
-def _as_fractions(table: InputTable, place: int, found: Numbers, layout: PriceLayout) -> None:
+def _are_percentages(returns: Numbers, days: np.ndarray) -> bool:
+    spacing = usual_spacing(np.unique(days[~np.isnat(days)].astype("M8[D]")))
+    return look_like_percentages(returns) or too_large_for(returns.values[~returns.percent], spacing)
+
+
+def _as_fractions(table: InputTable, place: int, found: Numbers, layout: PriceLayout, days: np.ndarray) -> None:
     """Turn a column of returns into fractions, in place, with NaN for vendors' missing codes."""
     values, name = found.values, table.header[place]
     values[np.isin(values, _NO_RETURN) & ~found.percent] = np.nan
     if names.word(name) in names.DELISTING_RETURNS:
         values[(values == _NO_DELISTING_RETURN) & ~found.percent] = np.nan
-    elif not layout.values and names.word(name) not in names.CRSP_RETURNS and look_like_percentages(found):
+    elif not layout.values and names.word(name) not in names.CRSP_RETURNS and _are_percentages(found, days):
         raise table.refuse(
             0, f"{name!r} looks like returns in percent. Give --values percent, or --values returns for fractions."
         )

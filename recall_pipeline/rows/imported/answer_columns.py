@@ -7,7 +7,7 @@ import numpy as np
 
 from recall_pipeline.errors import InputError
 from recall_pipeline.rows.labels import DIRECTIONS, YES_NO, Roles
-from recall_pipeline.rows.times import CLOCK_NAMES, clock_column, holds_only_clocks
+from recall_pipeline.rows.times import CLOCK_NAMES, HoldingPeriod, clock_column, holds_only_clocks
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.tables import names as vendors
 from recall_pipeline.tables.cells import column_key
@@ -34,16 +34,23 @@ USUAL_NAMES = {
 _ALTERNATIVE_ROLES = (("signal", "probability"), ("return", "target_direction"))
 # These may hold returns, as qlib's does, or directions.
 _LABELS = ("label", "label0", "target", "outcome")
-# alphalens names each column of forward returns for its horizon.
-_FORWARD_RETURNS = re.compile(r"(\d{1,3})d")
+# alphalens names each column of forward returns for its horizon, as in 5D or period_5. To it, 5m is minutes.
+_FORWARD_RETURNS = re.compile(r"(?P<count>\d{1,3})(?P<unit>[DdWwMYy])|(?i:period_?)(?P<days>\d{1,3})")
+# These may hold a model's answer as a word, beside a number that is only its confidence.
+_WORD_NAMES = (*USUAL_NAMES["signal"], "sentimentlabel", "predictedlabel", "recommendation", "label")
+# Numbers that lie on either side of one point as their words do, this often, are a scale and no confidence.
+_ON_A_SCALE = 0.9
 _KNOWN = {*(name for names in USUAL_NAMES.values() for name in names), *_LABELS, *map(vendors.word, CLOCK_NAMES)}
 _NO_MODELS = {*_KNOWN, *vendors.FIELDS, *vendors.TEXTS, *vendors.ROW_NUMBERS, "", "index", "confidence", "weight"}
 _MARKET_DATA = re.compile(r"(?i)(^|[\W_])(ret|returns?|fwd|price|vol|volume|beta|size)([\W_\d]|$)|(mkt|market).?cap")
+HALF_STEP = 0.5  # Overweight lies between Hold and Buy.
 SIGNAL_WORDS = {
     **DIRECTIONS,
     **YES_NO,
-    **dict.fromkeys(("buy", "long", "bullish", "positive", "outperform", "overweight"), 1),
-    **dict.fromkeys(("sell", "short", "bearish", "negative", "underperform", "underweight"), -1),
+    **dict.fromkeys(("buy", "long", "bullish", "positive"), 1),
+    **dict.fromkeys(("sell", "short", "bearish", "negative"), -1),
+    **dict.fromkeys(("outperform", "overweight", "accumulate"), HALF_STEP),
+    **dict.fromkeys(("underperform", "underweight", "reduce"), -HALF_STEP),
     **dict.fromkeys(("hold", "neutral", "marketperform", "equalweight"), 0),
     **dict.fromkeys(("strongbuy", "strong_buy", "verypositive", "verybullish"), 2),
     **dict.fromkeys(("strongsell", "strong_sell", "verynegative", "verybearish"), -2),
@@ -56,21 +63,22 @@ def is_known(name: str, layout: Layout) -> bool:
     return column_key(name) in mapped or vendors.word(name) in _KNOWN or bool(_horizon_in(name))
 
 
-def _horizon_in(name: str) -> int:
-    match = _FORWARD_RETURNS.fullmatch(name.strip().lower())
-    return int(match[1]) if match else 0
+def _horizon_in(name: str) -> HoldingPeriod | None:
+    match = _FORWARD_RETURNS.fullmatch(name.strip())
+    count = int(match["count"] or match["days"]) if match else 0
+    return HoldingPeriod(count, (match["unit"] or "D").upper()) if match and count else None
 
 
 @dataclass(frozen=True)
 class AnswerColumns:
     """`models` has the columns that each hold one model's signals.
 
-    `trading_days` is the horizon in the name of alphalens' column of returns, or 0.
+    `period` is the horizon in the name of alphalens' column of returns.
     """
 
     roles: Roles
     models: list[str]
-    trading_days: int
+    period: HoldingPeriod | None
 
     @property
     def used(self) -> dict[str, str]:
@@ -99,8 +107,36 @@ def _holds_directions(table: InputTable, name: str) -> bool:
 
 def _forward_returns(table: InputTable, horizon: int | None) -> str | None:
     """Return alphalens' column for the horizon that was given, or else for the shortest."""
-    names = sorted(filter(_horizon_in, table.header), key=_horizon_in)
-    return next((name for name in names if _horizon_in(name) == horizon), names[0] if names else None)
+    periods = {name: period for name in table.header if (period := _horizon_in(name))}
+    names = sorted(periods, key=lambda name: periods[name].trading_days)
+    return next((name for name in names if periods[name].is_named_by(horizon)), names[0] if names else None)
+
+
+def _is_confidence(words: np.ndarray, numbers: np.ndarray) -> bool:
+    """Return whether the numbers say how sure each word is: they are high chances, beside words of either sign."""
+    both = (np.abs(words) > 0) & ~np.isnan(numbers)
+    ups, numbers = words[both] > 0, numbers[both]
+    if ups.all() or not ups.any() or numbers.min() < 0 or numbers.max() > 100:
+        return False
+    even_chance = 0.5 if numbers.max() <= 1 else 50
+    middle = (np.median(numbers[ups]) + np.median(numbers[~ups])) / 2
+    is_a_scale = min((numbers[ups] > middle).mean(), (numbers[~ups] < middle).mean()) >= _ON_A_SCALE
+    return np.quantile(numbers, 0.25) >= even_chance and not is_a_scale
+
+
+def _word_column(table: InputTable, numbers_name: str, free: list[str]) -> str | None:
+    """Return the column of words whose confidence these numbers are, as a classifier's `label` and `score` are."""
+    others = [name for name in free if name != numbers_name and vendors.word(name) in _WORD_NAMES]
+    for name in others:
+        # A label of up or down is an outcome.
+        if vendors.word(name) == "label" and _holds_directions(table, name):
+            continue
+        words = parse_numbers(table.column(name), ".", SIGNAL_WORDS)
+        if words.worded.mean() > 0.5:
+            by_mark = (parse_numbers(table.column(numbers_name), mark) for mark in ".,")
+            if _is_confidence(words.values, min(by_mark, key=lambda found: found.bad.sum()).values):
+                return name
+    return None
 
 
 def _by_name(table: InputTable, layout: Layout) -> dict[str, str | None]:
@@ -130,6 +166,11 @@ def find_columns(table: InputTable, layout: Layout) -> AnswerColumns:
             found[role] = vendors.first_of(days if role in ("date", "outcome_date") else free, usual)
     if found["signal"] and not named["probability"]:
         found["probability"] = None  # Beside a signal, it may be a confidence.
+    numbers = found["signal"] or found["probability"]
+    is_chosen = layout.columns.signal or layout.columns.probability
+    if numbers and not is_chosen and (words := _word_column(table, numbers, free)):
+        found |= {"signal": words, "probability": None}
+        free.remove(words)
     label = vendors.first_of(free, _LABELS) or _forward_returns(table, layout.horizon)
     if label and "return" not in decided:
         role = "target_direction" if _holds_directions(table, label) else "return"

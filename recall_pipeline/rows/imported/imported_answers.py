@@ -36,7 +36,7 @@ def is_line_of(model: Model, path: Path, lines: pd.DataFrame) -> np.ndarray:
 
 
 def imported_cutoffs(study: Study, files: dict[Path, AnswerFile]) -> tuple[dict[str, dt.date], list[str]]:
-    """Return the cutoffs that the files of answers state, and the models that are judged on live answers alone."""
+    """Return the cutoffs that the files of answers give, and the models that are judged on live answers alone."""
     cutoffs = {}
     live_only = []
     for model_id, path in answer_files(study.models).items():
@@ -57,7 +57,17 @@ def imported_cutoffs(study: Study, files: dict[Path, AnswerFile]) -> tuple[dict[
                     "data, or its release, in a `cutoff` column, with --cutoff, or as `cutoff` in the study."
                 )
             live_only.append(model_id)
+        elif not model.stated and (answered := _last_answered(lines, is_own)) < model.cutoff:
+            # The registry's date is that of a later model of the same name.
+            cutoffs[model_id] = answered
     return cutoffs, live_only
+
+
+def _last_answered(lines: pd.DataFrame, is_own: np.ndarray) -> dt.date:
+    """Return the day of a model's last answer, after which it can have learned nothing, or else the last day of all."""
+    if "answered_at" not in lines or lines["answered_at"][is_own].isna().any():
+        return dt.date.max
+    return lines["answered_at"][is_own].max().date()
 
 
 def _has_answer_times(lines: pd.DataFrame, is_own: np.ndarray) -> bool:

@@ -27,12 +27,15 @@ _ROUNDING = 1e-3
 
 
 def with_imported(
-    rows: pd.DataFrame | None, files: Mapping[Path, pd.DataFrame]
+    rows: pd.DataFrame | None, files: Mapping[Path, pd.DataFrame], trusts_ids: bool = False
 ) -> tuple[pd.DataFrame, dict[Path, np.ndarray]]:
-    """Return the rows, with any that only these files have, and for each file the position of each line's row."""
+    """Return the rows, with any that only these files have, and for each file the position of each line's row.
+
+    `trusts_ids` says that the user named the column of ids.
+    """
     positions = {}
     for path, lines in files.items():
-        file_rows, file_row_of_line = rows_of_lines(lines)
+        file_rows, file_row_of_line = rows_of_lines(lines, trusts_ids)
         if rows is None:
             rows = _as_study_rows(file_rows, taken_ids=pd.Series([], dtype="str"))
             matches = np.arange(len(rows))
@@ -48,9 +51,9 @@ def with_imported(
     return rows, positions
 
 
-def rows_of_lines(lines: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+def rows_of_lines(lines: pd.DataFrame, trusts_ids: bool) -> tuple[pd.DataFrame, np.ndarray]:
     """Return a file's distinct rows, and the position of each line's row among them."""
-    row_of_line = _number_rows(lines)
+    row_of_line = _number_rows(lines, trusts_ids)
     # A row is copied from its first line, or from its first with an outcome, which another model's line may lack.
     source_lines = first_rows(row_of_line)
     if lines["is_open"].any():
@@ -69,7 +72,7 @@ def rows_of_lines(lines: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     return rows.astype({"subject": "str", "id": "str"}), row_of_line
 
 
-def _number_rows(lines: pd.DataFrame) -> np.ndarray:
+def _number_rows(lines: pd.DataFrame, trusts_ids: bool) -> np.ndarray:
     """Return a number for each line, which is the same for the lines that are about one row."""
     model_and_arm = group_numbers(lines["model"], lines["arm"])
     # Ids that no two models or arms share number the lines, and not the questions.
@@ -78,6 +81,11 @@ def _number_rows(lines: pd.DataFrame) -> np.ndarray:
         numbers = group_numbers(lines["id"])
     else:
         numbers = group_numbers(lines["entry_time"], lines["subject"], lines["exit_time"])
+        if trusts_ids and ids_number_lines:
+            # Lines stay one row while their outcomes agree, so that the models are still compared on the same rows.
+            first = lines.iloc[first_rows(numbers)]
+            differs = _outcomes_differ(lines, first, numbers)
+            numbers = group_numbers(numbers, np.where(differs, group_numbers(lines["id"]), -1))
     if not pd.Index(model_and_arm * (numbers.max() + 1) + numbers).has_duplicates:
         return numbers
     # A model has several lines for one subject and entry, as in an event study. They stay apart: by their outcomes,
@@ -160,16 +168,22 @@ def _as_study_rows(file_rows: pd.DataFrame, taken_ids: pd.Series) -> pd.DataFram
     return row_table(dict(file_rows.items()) | {"row_id": ids})
 
 
-def _require_same_outcomes(path: Path, lines: pd.DataFrame, rows: pd.DataFrame, positions: np.ndarray) -> None:
-    """Raise an error if a line's outcome isn't that of its row. `positions` has each line's row."""
+def _outcomes_differ(lines: pd.DataFrame, rows: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
+    """Return whether each line's outcome contradicts that of its row. `positions` has each line's row."""
     differs = lines["target_direction"].to_numpy() * rows["target_direction"].to_numpy()[positions] < 0
     for name in RETURN_COLUMNS:
         differs |= np.abs(lines[name].to_numpy() - rows[name].to_numpy()[positions]) > _ROUNDING
+    return differs
+
+
+def _require_same_outcomes(path: Path, lines: pd.DataFrame, rows: pd.DataFrame, positions: np.ndarray) -> None:
+    differs = _outcomes_differ(lines, rows, positions)
     if differs.any():
         line = lines.iloc[int(differs.argmax())]
         raise InputError(
             f"{path}: line {line['line']}: the outcome of {line['subject']} on {line['date'].date()} differs from "
-            "another line's or file's. Correct it, or tell the two apart with `id` or `outcome_date`."
+            "another line's or file's. Correct it. If they are two questions, tell them apart with an outcome_date, "
+            'a time of day, or a column of ids that you name with columns.id = "NAME".'
         )
 
 

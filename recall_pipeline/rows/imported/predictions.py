@@ -12,6 +12,7 @@ import pyarrow as pa
 from recall_pipeline.errors import InputError
 from recall_pipeline.rows.deadlines import read_answer_times
 from recall_pipeline.rows.imported.answer_columns import (
+    HALF_STEP,
     SIGNAL_WORDS,
     AnswerColumns,
     find_columns,
@@ -25,9 +26,16 @@ from recall_pipeline.rows.imported.line_keys import (
     repeating_keys,
     require_no_unnamed_key,
 )
-from recall_pipeline.rows.labels import DECIMAL_SETTING, Roles, ambiguous_zero_error, only_zero_and_one, read_outcomes
+from recall_pipeline.rows.labels import (
+    DECIMAL_SETTING,
+    Roles,
+    ambiguous_zero_error,
+    only_zero_and_one,
+    read_outcomes,
+    require_believable_unit,
+)
 from recall_pipeline.rows.other_columns import OtherColumns, read_other_columns
-from recall_pipeline.rows.times import read_times, with_holding_period
+from recall_pipeline.rows.times import read_times, usual_days_held, with_holding_period
 from recall_pipeline.study.entries import LIVE
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.validators import last_day
@@ -89,11 +97,11 @@ def read_answer_file(source: Path | pd.DataFrame | InputTable, layout: Layout) -
     exposures = [name for name in columns.exposures if name not in used.values()]
     others = read_other_columns(columns.roles, [*unused, *exposures])
     lines = _lines(columns)
-    if columns.trading_days:
+    if columns.period:
         used.setdefault("outcome_date", used["return"])
-        if layout.horizon not in (None, columns.trading_days):
+        if layout.horizon and not columns.period.is_named_by(layout.horizon):
             raise InputError(
-                f"{table.place}: {used['return']!r} spans {columns.trading_days} trading days, and no "
+                f"{table.place}: {used['return']!r} spans {columns.period}, and no "
                 f"column fits horizon = {layout.horizon}. Give one that does."
             )
     if "id" in used and not ids_name_questions(lines):
@@ -139,8 +147,8 @@ def _lines(columns: AnswerColumns) -> pd.DataFrame:
     _free_column(roles, "return")
     _free_column(roles, "tradable_return")
     times = read_times(roles, outcomes.is_open)
-    if columns.trading_days and not roles.has("outcome_date"):
-        times = with_holding_period(times, columns.trading_days)
+    if columns.period and not roles.has("outcome_date"):
+        times = with_holding_period(times, columns.period)
     table.note(equal_to(roles.cells("date"), ""), "no date. Add the day on which the question was posed.")
     models = unify_spellings(roles.cells("model"), str)
     if len(models.categories) > 1:
@@ -166,6 +174,7 @@ def _lines(columns: AnswerColumns) -> pd.DataFrame:
     if answer_times is not None:
         values["answered_at"] = answer_times
     table.raise_problems()
+    require_believable_unit(roles, outcomes, usual_days_held(times, roles.layout.horizon))
     table.columns.clear()
     pa.default_memory_pool().release_unused()
     lines = pd.DataFrame(values, copy=False)
@@ -183,12 +192,21 @@ def _free_column(roles: Roles, role: str) -> None:
     pa.default_memory_pool().release_unused()
 
 
+def _signal_numbers(roles: Roles, cells: Cells) -> Numbers:
+    """Return a column's numbers, and its words as whole steps: beside Overweight, Buy is two steps above Hold."""
+    [found] = read_numbers(roles.table, [cells], roles.layout.decimal, DECIMAL_SETTING, SIGNAL_WORDS)
+    problem = "the signal {} must be a finite number, a word such as up or sell, or blank."
+    roles.table.note_cells(found.bad, cells, problem)
+    found.values[found.percent] /= 100
+    if (np.abs(found.values[found.worded]) == HALF_STEP).any():
+        found.values[found.worded] /= HALF_STEP
+    return found
+
+
 def _signals(roles: Roles, name: str, is_forecast: np.ndarray) -> np.ndarray:
     """Return a column's signals, with 0 for no position. In recall, 0 is "unknown" whatever the scale."""
-    table, layout, cells = roles.table, roles.layout, roles.table.column(name)
-    [found] = read_numbers(table, [cells], layout.decimal, DECIMAL_SETTING, SIGNAL_WORDS)
-    table.note_cells(found.bad, cells, "the signal {} must be a finite number, a word such as up or sell, or blank.")
-    found.values[found.percent] /= 100
+    table, layout = roles.table, roles.layout
+    found = _signal_numbers(roles, table.column(name))
     if layout.neutral is not None:
         found.values[is_forecast & ~found.worded] -= layout.neutral
     elif only_zero_and_one(found):
