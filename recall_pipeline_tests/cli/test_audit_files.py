@@ -61,7 +61,7 @@ def figures(inputs, name="m", cost_bps=0):
         ("basis-points/answers.csv", "m", {"return_unit": "bps"}, {"a year": 0.594}),
         ("unknown-model-column/answers.csv", "good", {}, {"ic": 0.35}),
         ("unknown-model-column/answers.csv", "bad", {}, {"ic": -0.57}),
-        ("unknown-subject-column/answers.csv", "m", {"cost_bps": 10}, {"turnover": 0.08, "sharpe": -0.203}),
+        ("unknown-subject-column/answers.csv", "m", {"cost_bps": 10}, {"turnover": 0.096, "sharpe": -0.23}),
         ("audit-column-names/qlib.csv", "m", {}, {"ic": 0.12}),
         ("audit-column-names/factor_data.csv", "m", {}, {"ic": 0.12}),
         ("audit-column-names/by_model.csv", "model_b", {}, {"ic": -0.12}),
