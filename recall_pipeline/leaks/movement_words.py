@@ -13,18 +13,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recall_pipeline.metrics.panel import Panel
+from recall_pipeline.stats.estimates import ALPHA
 from recall_pipeline.stats.ranks import centred, centred_ranks, unit_scale
 
 # Only words that report a move. Those that judge the news, such as "beats", may honestly predict one.
+_TRADED = r"(?:trad|clos|mov|open|end|edg|head|settl|finish|gapp?)(?:e|es|s|ed|ing)?"
 _UP = (
     r"soar\w*|surg(?:e|es|ed|ing)|jump(?:s|ed|ing)?|rall(?:y|ies|ied|ying)|spik(?:e|es|ed|ing)|climb\w*|"
     r"gain(?:s|ed|ing|ers?)?|ris(?:e|es|en|ing)|rose|(?:sky)?rocket(?:s|ed|ing)|leap(?:s|t|ed|ing)|"
-    r"pop(?:s|ped|ping)|rebound\w*|higher|up \d+|new highs?"
+    rf"pop(?:s|ped|ping)|rebound\w*|{_TRADED} higher|up \d+|new highs?"
 )
 _DOWN = (
     r"plung\w*|plummet\w*|tumbl(?:e|es|ed|ing)|sink(?:s|ing)?|sank|slump\w*|slid(?:e|es|ing)?|"
     r"drop(?:s|ped|ping)?|fall(?:s|en|ing)?|fell|crash(?:es|ed|ing)?|div(?:es|ed|ing)|tank(?:s|ed|ing)|"
-    r"slip(?:s|ped|ping)|declin(?:e|es|ed|ing|ers?)|sell-?off|lower|down \d+|new lows?"
+    rf"slip(?:s|ped|ping)|declin(?:e|es|ed|ing|ers?)|sell-?off|{_TRADED} lower|down \d+|new lows?"
 )
 # An honest drift is at most this share of the move that a text describes.
 _HONEST_DRIFT = 0.2
@@ -61,31 +63,40 @@ def first_word(prompt: str, direction: float) -> int:
     return found.start() if found else 0
 
 
-def _previous_rows(panel: Panel) -> np.ndarray:
-    """Return the position of the same subject's row that ended just before each row began, or -1 if there is none."""
-    timeline = panel.timeline
-    rows = np.flatnonzero(timeline.dated)
-    entries = pd.DataFrame({"row": rows, "subject": panel.subjects[rows], "time": timeline.entries[rows]})
-    exits = entries.assign(time=np.maximum(timeline.held_until[rows], timeline.entries[rows] + 1))
-    pairs = pd.merge_asof(
-        entries.sort_values("time"),
-        exits.sort_values("time").assign(previous=lambda table: table["row"], exit=lambda table: table["time"]),
-        on="time",
-        by="subject",
-        suffixes=("", "_before"),
-        tolerance=pd.Timedelta(_LONGEST_BREAK),
-    ).dropna()
-    # Where rows are sparse, the last one may have ended days before the move that a text describes.
-    days = np.busday_count(pairs["exit"].to_numpy("M8[D]"), pairs["time"].to_numpy("M8[D]"))
-    pairs = pairs[days <= _usual_break(days)]
-    previous = np.full(len(panel), -1)
-    previous[pairs["row"]] = pairs["previous"]
-    return previous
+@dataclass(frozen=True)
+class _Previous:
+    """`rows` has the position of the same subject's row that ended just before each row began, or -1 if there is none.
 
+    With `leave_gaps`, the price can move between the two, as it does overnight between rows from open to close.
+    """
 
-def _usual_break(days: np.ndarray) -> int:
-    """Return 1 for rows from open to close, whose previous row ends the day before, and otherwise 0."""
-    return 1 if len(days) and np.mean(days == 1) > 0.5 else 0
+    rows: np.ndarray
+    leave_gaps: bool
+
+    @classmethod
+    def of(cls, panel: Panel) -> "_Previous":
+        timeline = panel.timeline
+        # Rows with no subject that share their dates are not one series.
+        is_unnamed = panel.subjects == 0
+        is_series = ~is_unnamed | (np.bincount(timeline.steps, is_unnamed).max() <= 1)
+        rows = np.flatnonzero(timeline.dated & is_series)
+        entries = pd.DataFrame({"row": rows, "subject": panel.subjects[rows], "time": timeline.entries[rows]})
+        ends = np.maximum(timeline.held_until[rows], timeline.entries[rows] + 1)
+        exits = pd.DataFrame({"previous": rows, "subject": panel.subjects[rows], "time": ends, "exit": ends})
+        pairs = pd.merge_asof(
+            entries.sort_values("time"),
+            exits.sort_values("time"),
+            on="time",
+            by="subject",
+            tolerance=pd.Timedelta(_LONGEST_BREAK),
+        ).dropna()
+        # Where rows are sparse, the last one may have ended days before the move that a text describes.
+        days = np.busday_count(pairs["exit"].to_numpy("M8[D]"), pairs["time"].to_numpy("M8[D]"))
+        usual_days = 1 if 2 * np.count_nonzero(days == 1) > len(days) else 0
+        pairs = pairs[days <= usual_days]
+        previous = np.full(len(panel), -1)
+        previous[pairs["row"]] = pairs["previous"]
+        return cls(previous, bool((pairs["time"] > pairs["exit"]).mean() > 0.5))
 
 
 def _scores(values: np.ndarray) -> np.ndarray:
@@ -93,25 +104,36 @@ def _scores(values: np.ndarray) -> np.ndarray:
     return unit_scale(centred_ranks(values, np.zeros(len(values), int)))
 
 
+def _with_previous_move(
+    panel: Panel, rows: np.ndarray, tone: np.ndarray, moves: np.ndarray, previous: _Previous
+) -> np.ndarray | None:
+    """Return terms whose mean is the correlation of tone and the move before the row, or None if that is unknown."""
+    is_known = previous.rows[rows] >= 0
+    if is_known.mean() < 0.5:
+        return None
+    terms = np.zeros(len(rows))
+    terms[is_known] = _scores(tone[is_known]) * _scores(moves[previous.rows[rows[is_known]]]) / is_known.mean()
+    if previous.leave_gaps and panel.timeline.dependence.mean(terms, rows).p_positive >= ALPHA:
+        return None  # The texts may describe the gaps, which no row shows.
+    return terms
+
+
 def _test(
-    panel: Panel, rows: np.ndarray, tone: np.ndarray, moves: np.ndarray, previous_rows: np.ndarray
+    panel: Panel, rows: np.ndarray, tone: np.ndarray, moves: np.ndarray, previous: _Previous
 ) -> WordsOfMovement | None:
     """Return the correlations if the tone follows these rows' own moves more than an honest drift could."""
     own = _scores(tone) * _scores(moves[rows])
-    has_previous = previous_rows[rows] >= 0
-    previous = None
-    # With no previous move to compare with, a text may describe its move perfectly.
-    allowed: np.ndarray | float = _HONEST_DRIFT
-    if has_previous.mean() >= 0.5:
-        terms = np.zeros(len(rows))
-        terms[has_previous] = _scores(tone[has_previous]) * _scores(moves[previous_rows[rows[has_previous]]])
-        previous = float(terms[has_previous].mean())
-        allowed = _HONEST_DRIFT * terms / has_previous.mean() if previous > 0 else 0.0
-        if own.mean() <= _SHARE_OF_PREVIOUS * previous:
-            return None
-    if panel.timeline.dependence.mean(own - allowed, rows).p_positive >= _LEVEL:
+    before = _with_previous_move(panel, rows, tone, moves, previous)
+    if before is None:
+        excess = own - _HONEST_DRIFT  # A text may describe its move perfectly.
+    elif own.mean() <= _SHARE_OF_PREVIOUS * before.mean():
         return None
-    return WordsOfMovement(float(own.mean()), previous, rows[np.argsort(-own, kind="stable")])
+    else:
+        excess = own - _HONEST_DRIFT * before if before.mean() > 0 else own
+    if panel.timeline.dependence.mean(excess, rows).p_positive >= _LEVEL:
+        return None
+    best_first = rows[np.argsort(-own, kind="stable")]
+    return WordsOfMovement(float(own.mean()), None if before is None else float(before.mean()), best_first)
 
 
 def words_of_own_move(panel: Panel, rows: np.ndarray, prompts: pa.Array) -> WordsOfMovement | None:
@@ -127,8 +149,8 @@ def words_of_own_move(panel: Panel, rows: np.ndarray, prompts: pa.Array) -> Word
         return None
     steps, outcomes = panel.timeline.steps, panel.outcomes
     shared = np.where(panel.wide_moments[steps], outcomes - centred(outcomes, steps), 0.0)
-    previous_rows = _previous_rows(panel)
+    previous = _Previous.of(panel)
     for moves in (outcomes - shared, shared):
-        if found := _test(panel, rows[has_word], (ups - downs)[has_word].astype(float), moves, previous_rows):
+        if found := _test(panel, rows[has_word], (ups - downs)[has_word].astype(float), moves, previous):
             return found
     return None

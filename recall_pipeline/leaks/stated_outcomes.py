@@ -16,11 +16,13 @@ from scipy.special import bdtrc
 
 from recall_pipeline.metrics.panel import Panel
 
-# Only numbers with decimals. A whole percentage matches too often by chance, and a year is no price.
-_NUMBER = re.compile(r"(?<![\w.])([-+−]?)[$€£¥]?(\d{1,3}(?:,\d{3})+|\d{1,9})\.(\d{1,12})(?!\.?\d)(\s?%)?")
+# A number with decimals, or a whole percentage. Other whole numbers are mostly years and counts.
+_NUMBER = re.compile(r"(?<![\w.])([-+−]?)[$€£¥]?(\d{1,3}(?:,\d{3})+|\d{1,9})(?:\.(\d{1,12})(?!\.?\d)|(?=\s?%))(\s?%)?")
 _PLACEBOS = 6
 # Placebos are never perfect, so the row's own return must match this many times as often as they do.
 _MARGIN = 1.25
+# Its neighbours are a poor placebo for a whole percentage, as they are much less or more likely than it.
+_WHOLE, _MARGIN_IF_WHOLE = "a whole percentage", 2.0
 # The one-sided level of the test of each kind of number.
 _LEVEL = 0.0005
 # A ratio of two prices is compared to within these bounds. A finer one would see the grid of ticks.
@@ -68,7 +70,7 @@ def _numbers(prompt: str) -> Iterator[_Number]:
     neighbours = [pair for pair in pairwise(found) if pair[1].start() - pair[0].end() <= len(", ")]
     listed = {match.start() for pair in neighbours for match in pair}
     for match in found:
-        sign, whole, decimals, percent = match.groups()
+        sign, whole, decimals, percent = match.groups("")
         size = float(f"{whole.replace(',', '')}.{decimals}")
         value = -size if sign in ("-", "−") else size
         yield _Number(match.start(), value, len(decimals), bool(sign), bool(percent), match.start() in listed)
@@ -78,7 +80,7 @@ def _readings(prompt: str) -> Iterator[_Reading]:
     numbers = list(_numbers(prompt))
     for each in numbers:
         place = each.is_in_list, each.position
-        kind = "a percentage" if each.decimals > 1 else "a rounded percentage"
+        kind = {0: _WHOLE, 1: "a rounded percentage"}.get(each.decimals, "a percentage")
         yield _Reading(kind, *place, each.value / 100, max(each.rounding / 100, _FINEST_RETURN), each.is_signed)
         if not each.is_percent and abs(each.value) < 1 and each.decimals >= 3:
             yield _Reading("a fraction", *place, each.value, max(each.rounding, _FINEST_RETURN), each.is_signed)
@@ -125,7 +127,8 @@ def _test(kind: str, readings: pd.DataFrame, returns: np.ndarray, later: list[np
         placebo_sets.append([-own] * _PLACEBOS)
     by_chance = max(sum(len(_matching(readings, each)) for each in placebos) for placebos in placebo_sets)
     matches = _matching(readings, own)
-    if matches.empty or bdtrc(len(matches) - 1, len(matches) + by_chance, _MARGIN / (_MARGIN + _PLACEBOS)) >= _LEVEL:
+    margin = _MARGIN_IF_WHOLE if kind == _WHOLE else _MARGIN
+    if matches.empty or bdtrc(len(matches) - 1, len(matches) + by_chance, margin / (margin + _PLACEBOS)) >= _LEVEL:
         return None
     return StatedOutcomes(kind, matches["row"].to_numpy(), matches["position"].to_numpy(), by_chance / _PLACEBOS)
 

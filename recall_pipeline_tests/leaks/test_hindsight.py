@@ -47,7 +47,9 @@ def test_a_history_of_closes_that_runs_one_day_too_far_is_found():
 
 def test_news_that_truly_predicts_is_no_hindsight():
     rows = trials.study(0, "panel", **SIZE)
-    assert not trials.is_flagged(rows.assign(prompt=np.where(rows["return"] > 0, "It beats estimates.", "It misses.")))
+    assert not trials.is_flagged(
+        rows.assign(prompt=np.where(rows["return"] > 0, "It beats, and sees higher sales.", "It sees lower sales."))
+    )
 
 
 def test_a_return_that_barely_changes_is_no_leak_though_the_last_one_equals_it():
@@ -64,3 +66,20 @@ def test_rows_with_no_prompts_are_not_searched():
 @given(st.lists(st.text("0123456789.,%$-+ −e\n٣", max_size=30), min_size=40, max_size=40))
 def test_any_jumble_of_numbers_is_read_and_not_accused(prompts):
     assert not trials.is_flagged(trials.study(0, "panel", days=40, stocks=1).assign(prompt=prompts))
+
+
+def test_prompts_that_all_state_their_outcome_as_a_whole_percentage_are_found():
+    rows = trials.study(0, "panel", **SIZE)
+    assert trials.is_flagged(rows.assign(prompt=rows["return"].map("It moved {:+.0%}.".format)))
+
+
+def test_an_honest_drift_is_spared_where_the_rows_cannot_show_the_move_that_the_text_describes():
+    rows = trials.study(0, "panel", days=500, stocks=8)
+    assert not trials.is_flagged(trials.study(0, "panel", drift=0.2, days=500, stocks=8).assign(subject=""))
+    gaps = np.random.default_rng(0).normal(0, 0.01, len(rows))
+    from_the_open = rows.assign(
+        **{"return": rows["return"] + 0.2 * gaps},
+        prompt=np.where(gaps > 0, "It soars before the bell.", "It sinks before the bell."),
+        entry_time=rows["outcome_date"] + pd.Timedelta(hours=9),
+    )
+    assert not trials.is_flagged(from_the_open)

@@ -24,7 +24,8 @@ def market(rng, days, stocks, drift):
 def headline(rng, move, noise):
     """A text about a move, which may mistake its direction and often gives its size."""
     word = (UPS if move + noise * rng.normal() > 0 else DOWNS)[rng.integers(4)]
-    return f"The stock {word} {abs(move):.1%} on heavy volume." if rng.random() < 0.4 else f"The stock {word}."
+    size = ["", "", "", f" {abs(move):.1%}", f" {abs(move):.0%}", f" ({move:+.0%})"][rng.integers(6)]
+    return f"The stock {word}{size}."
 
 
 def stated(form, move, price):
