@@ -82,6 +82,12 @@ def _shared_lines(first: Trial, second: Trial) -> _Shared | None:
     return None
 
 
+def _is_unusual(signal: np.ndarray) -> np.ndarray:
+    """Return which answers are not the commonest one."""
+    values, counts = np.unique(signal, return_counts=True)
+    return signal != values[counts.argmax()]
+
+
 def is_same_variant(first: Trial, second: Trial) -> bool:
     """Return whether two trials are one: asked in the same words, with the same answers on much the same rows."""
     if first.wording and second.wording and first.wording != second.wording:
@@ -89,10 +95,12 @@ def is_same_variant(first: Trial, second: Trial) -> bool:
     shared = _shared_lines(first, second)
     if shared is None:
         return False
-    ours, theirs = shared.first["signal"], shared.second["signal"]
-    # Rows that both pass over say nothing, and a selective model passes over most.
-    is_used = (np.nan_to_num(ours) != 0) | (np.nan_to_num(theirs) != 0)
-    return not is_used.any() or np.isclose(ours, theirs, rtol=1e-3, atol=0)[is_used].mean() >= _SAME_ANSWERS
+    ours, theirs = np.nan_to_num(shared.first["signal"]), np.nan_to_num(shared.second["signal"])
+    # Variants that mostly pass, or mostly say "up", differ only on their other rows.
+    is_telling = _is_unusual(ours) | _is_unusual(theirs)
+    if not is_telling.any():
+        return first.model == second.model
+    return bool(np.isclose(ours, theirs, rtol=1e-3, atol=0)[is_telling].mean() >= _SAME_ANSWERS)
 
 
 def with_trial(trials: Sequence[Trial], new: Trial) -> list[Trial]:

@@ -45,8 +45,9 @@ def test_what_counts_as_an_earlier_trial(before, counts):
     assert earlier_trials(with_trial([before], trial()), [trial()]) == ([before] if counts else [])
 
 
-def test_selective_variants_are_not_one_trial_because_both_mostly_pass():
-    first, second = (np.where(np.abs(each) > 2.3, np.sign(each), 0) for each in (SIGNAL, OTHER))
+@pytest.mark.parametrize("usual", [0, 1, np.nan])
+def test_variants_are_not_one_trial_because_both_mostly_give_one_answer(usual):
+    first, second = (np.where(np.abs(each) > 2.3, np.sign(each), usual) for each in (SIGNAL, OTHER))
     assert len(with_trial([trial(first)], trial(second))) == 2
 
 

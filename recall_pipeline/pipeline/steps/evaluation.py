@@ -4,6 +4,7 @@ import datetime as dt
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from recall_pipeline.asking.metadata import ANSWER_METADATA, AnswerMetadata, Planting, Reference
@@ -25,6 +26,7 @@ from recall_pipeline.results import calibrated
 from recall_pipeline.results.assessment import Fitted, assess
 from recall_pipeline.results.exhibits import Details, details
 from recall_pipeline.results.types import Assessment
+from recall_pipeline.rows.ids import positions_of
 from recall_pipeline.stamps import Check, Stored
 from recall_pipeline.store import digest, write_json, write_parquet
 
@@ -69,16 +71,24 @@ def _notes(assessment: Assessment, rows_asked: int, exhibits: Details) -> dict[s
 
 
 def _record_trial(
-    context: AssetContext, rows: pd.DataFrame, panel: Panel, records: pd.DataFrame, assessment: Assessment
+    context: AssetContext,
+    rows: pd.DataFrame,
+    panel: Panel,
+    answers: pd.DataFrame,
+    signal: np.ndarray,
+    assessment: Assessment,
 ) -> list[Path]:
     """Record the model as a trial, if it could be chosen. Return its own copy of that record, or no file."""
-    clean = records["asked"].to_numpy()
+    # Without the rows that a later run will ask again, or that run would seem to be another variant.
+    replied = answers.loc[(answers["arm"] == "forecast") & (answers["status"] == "replied"), "row_id"]
+    clean = positions_of(rows["row_id"], replied) >= 0
     if not assessment.live_only:
         clean = clean & panel.timeline.clean(assessment.reach.cutoff)
-    if context.model.planted or assessment.barred or clean.sum() < context.study.settings.min_clean_rows:
+    fewest_rows = 1 if assessment.race else context.study.settings.min_clean_rows
+    if context.model.planted or assessment.barred or clean.sum() < fewest_rows:
         return []
     today, wording = dt.datetime.now(dt.UTC).date(), digest(context.model.source.wording())[:16]
-    trial = trial_of(context.model.id, wording, today, rows, records["signal"].to_numpy(), clean)
+    trial = trial_of(context.model.id, wording, today, rows, signal, clean)
     record_trial(context.store, trial)
     return [write_json(context.path(TRIAL), trial)]
 
@@ -116,7 +126,8 @@ def model_evaluation(
     )
     truths = questions.table(columns=["arm", "row_id", "truth"], filters=[("truth", "!=", 0)])
     forecast = forecast_for(rows, control_forecast)
-    assessment, records = assess(rows, panel, model_answers.table(), truths, metadata, fitted, effective, forecast)
+    answers = model_answers.table()
+    assessment, records = assess(rows, panel, answers, truths, metadata, fitted, effective, forecast)
     records["planted"] = rows["row_id"].isin(planted_model.value(Planting).row_ids)
     exhibits = details(rows, records, assessment)
     coefficients = calibrator if isinstance(calibrator, Coefficients) else None
@@ -135,7 +146,7 @@ def model_evaluation(
         write_json(context.path("evaluation.json"), assessment),
         write_json(context.path("details.json"), exhibits),
         write_json(context.path(calibrated.FILE), guard),
-        *_record_trial(context, rows, panel, records, assessment),
+        *_record_trial(context, rows, panel, answers, records["signal"].to_numpy(), assessment),
     ]
     notes = _notes(assessment, int(records["asked"].sum()), exhibits)
     return AssetOutput(files, notes, _checks(assessment))
