@@ -11,22 +11,24 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.special import ndtri
 
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.stats.estimates import ALPHA
 from recall_pipeline.stats.ranks import centred, centred_ranks, unit_scale
 
+# As in "closed higher on the news", and not in "sees higher margins".
+_AS_AN_ADVERB = r"(?:\b\s*(?:[^\w\s]|$)|\s+(?:on|after|as|in|by|at|with|and|for|to|today|this|again)\b)"
 # Only words that report a move. Those that judge the news, such as "beats", may honestly predict one.
-_TRADED = r"(?:trad|clos|mov|open|end|edg|head|settl|finish|gapp?)(?:e|es|s|ed|ing)?"
 _UP = (
     r"soar\w*|surg(?:e|es|ed|ing)|jump(?:s|ed|ing)?|rall(?:y|ies|ied|ying)|spik(?:e|es|ed|ing)|climb\w*|"
     r"gain(?:s|ed|ing|ers?)?|ris(?:e|es|en|ing)|rose|(?:sky)?rocket(?:s|ed|ing)|leap(?:s|t|ed|ing)|"
-    rf"pop(?:s|ped|ping)|rebound\w*|{_TRADED} higher|up \d+|new highs?"
+    rf"pop(?:s|ped|ping)|rebound\w*|higher{_AS_AN_ADVERB}|up \d+|new highs?"
 )
 _DOWN = (
     r"plung\w*|plummet\w*|tumbl(?:e|es|ed|ing)|sink(?:s|ing)?|sank|slump\w*|slid(?:e|es|ing)?|"
     r"drop(?:s|ped|ping)?|fall(?:s|en|ing)?|fell|crash(?:es|ed|ing)?|div(?:es|ed|ing)|tank(?:s|ed|ing)|"
-    rf"slip(?:s|ped|ping)|declin(?:e|es|ed|ing|ers?)|sell-?off|{_TRADED} lower|down \d+|new lows?"
+    rf"slip(?:s|ped|ping)|declin(?:e|es|ed|ing|ers?)|sell-?off|lower{_AS_AN_ADVERB}|down \d+|new lows?"
 )
 # An honest drift is at most this share of the move that a text describes.
 _HONEST_DRIFT = 0.2
@@ -53,7 +55,7 @@ class WordsOfMovement:
 
 def _count(prompts: pa.Array, words: str) -> np.ndarray:
     """Return how many of these words each prompt has, beyond those that all have in a shared instruction."""
-    counts = pc.count_substring_regex(prompts, rf"\b(?:{words})\b", ignore_case=True).to_numpy()
+    counts = pc.count_substring_regex(prompts, rf"\b(?:{words})(?:\b|\s|$)", ignore_case=True).to_numpy()
     return counts - counts.min()
 
 
@@ -100,8 +102,12 @@ class _Previous:
 
 
 def _scores(values: np.ndarray) -> np.ndarray:
-    """Return ranks with a mean of 0 and a mean square of 1, so that the mean of a product is Spearman's rho."""
-    return unit_scale(centred_ranks(values, np.zeros(len(values), int)))
+    """Return van der Waerden's normal scores of the ranks, scaled so that the mean of a product is a correlation.
+
+    They weigh large moves more than plain ranks do, and large moves are those that texts describe.
+    """
+    scores = ndtri(0.5 + centred_ranks(values, np.zeros(len(values), int)) / (len(values) + 1))
+    return unit_scale(scores - scores.mean())
 
 
 def _with_previous_move(
@@ -139,7 +145,7 @@ def _test(
 def words_of_own_move(panel: Panel, rows: np.ndarray, prompts: pa.Array) -> WordsOfMovement | None:
     """Return the evidence that these rows' `prompts` describe their own moves, or None if there is none.
 
-    A prompt's tone is its number of rising words less its number of falling ones. The test is of Spearman's
+    A prompt's tone is its number of rising words less its number of falling ones. The test is of the rank
     correlation of tone and move, less a fifth of that with the previous move, with errors clustered in time. Where
     subjects share a date, each one's move against the others is tested first, and then the move that they share.
     """
