@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from recall_pipeline.asking.metadata import ANSWER_METADATA, AnswerMetadata
 from recall_pipeline.asking.transcript import Transcript, transcript_of
 from recall_pipeline.errors import InputError
 from recall_pipeline.report import terminal
 from recall_pipeline.results.exports import summary
 from recall_pipeline.results.types import Result
-from recall_pipeline.store import FORMAT_VERSION, Store, read_json
+from recall_pipeline.store import FORMAT_VERSION, Store, read_json, read_json_if_any
 
 _FRAME_HEIGHT = 900
 
@@ -42,7 +43,12 @@ class Results:
         self.summary = summary(self._result) if self._result else _earlier_summary(self.out)
         rows = self._store.folder(None) / "evaluation_rows.parquet"
         files = {"records": self.out / "records.parquet", "rows": rows, "report": self.out / "report.html"}
+        files["questions"] = rows.with_name("questions.parquet")
         self._files = {name: path.read_bytes() for name, path in files.items() if path.exists()}
+        self._answered_by = {
+            model: read_json_if_any(self._store.folder(model) / ANSWER_METADATA, AnswerMetadata)
+            for model in self.summary["model"]
+        }
 
     @cached_property
     def records(self) -> pd.DataFrame:
@@ -57,13 +63,14 @@ class Results:
 
     def show(self, model: str, row_id: str | int) -> Transcript:
         """Return the exact request that this model was sent for this row, and its whole reply. It calls no model."""
-        known = self.summary["model"].tolist()
-        if model not in known:
-            raise InputError(f"{self.out} has no result for {model!r}. Choose from: {', '.join(known)}.")
-        return transcript_of(self._store, model, str(row_id))
+        metadata = self._answered_by.get(model)
+        if metadata is None or "questions" not in self._files:
+            known = ", ".join(key for key, each in self._answered_by.items() if each)
+            raise InputError(f"{self.out} has no answers of {model!r}. Choose from: {known}.")
+        return transcript_of(metadata, io.BytesIO(self._files["questions"]), self._store.cache, str(row_id))
 
     def __repr__(self) -> str:
-        return terminal.leaderboard(self._result) if self._result else self.verdict
+        return terminal.short_report(self._result) if self._result else self.verdict
 
     def _repr_html_(self) -> str | None:
         """Return the report in a frame, which keeps its styles and the notebook's apart, and lets no script run."""

@@ -2,16 +2,16 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import pandas as pd
 
-from recall_pipeline.asking.metadata import ANSWER_METADATA, AnswerMetadata
+from recall_pipeline.asking.metadata import AnswerMetadata
 from recall_pipeline.asking.wording import as_asked, grouped
 from recall_pipeline.backends.protocol import Exchange
 from recall_pipeline.backends.registry import open_stored_replies
 from recall_pipeline.errors import InputError
-from recall_pipeline.store import Store, read_json
 from recall_pipeline.text import printable
 
 
@@ -42,16 +42,14 @@ class Transcript:
         return printable("\n\n".join(parts), keep_lines=True)
 
 
-def transcript_of(store: Store, model_id: str, row_id: str) -> Transcript:
-    """Return the stored exchanges behind a model's forecast for a row. No model is called."""
-    metadata = read_json(store.folder(model_id) / ANSWER_METADATA, AnswerMetadata)
-    backend = open_stored_replies(metadata.source, metadata.abilities, store.cache)
-    wanted = [("arm", "=", "forecast"), ("row_id", "=", row_id)]
-    question = pd.read_parquet(store.folder(None) / "questions.parquet", filters=wanted)
+def transcript_of(metadata: AnswerMetadata, questions: BinaryIO, cache: Path, row_id: str) -> Transcript:
+    """Return the stored exchanges behind a model's forecast for a row. `questions` is questions.parquet."""
+    backend = open_stored_replies(metadata.source, metadata.abilities, cache)
+    question = pd.read_parquet(questions, filters=[("arm", "=", "forecast"), ("row_id", "=", row_id)])
     if question.empty:
-        raise InputError(f"{store.root} has no row {row_id!r} with a prompt. Take an id from the records' row_id.")
+        raise InputError(f"There is no row {row_id!r} with a prompt. Take an id from the records' row_id.")
     (group,) = grouped(as_asked(question.assign(tokens=False), backend), backend)
     exchanges = backend.exchanges(group.ask)
     if not exchanges:
-        raise InputError(f"{store.cache} holds no reply of {model_id} to the row {row_id!r}.")
-    return Transcript(model_id, row_id, exchanges)
+        raise InputError(f"{cache} holds no reply of {metadata.source.id} to the row {row_id!r}.")
+    return Transcript(metadata.source.id, row_id, exchanges)

@@ -36,10 +36,10 @@ def test_functions_and_a_data_frame_make_a_study_that_buys_each_reply_once(tmp_p
     wrong = first.records.query("model == 'wrong'")
     assert wrong["prompt"].tolist() == ROWS["prompt"].tolist()
     assert set(wrong["signal"].abs()) == {1}, "a later run changed an earlier one's Results"
-    shown = load(tmp_path).show("right", wrong["row_id"].iloc[3])
+    shown = first.show("wrong", wrong["row_id"].iloc[3])
     assert shown.request["prompt"].startswith(ROWS["prompt"][3])
     assert shown.request["as_of"].startswith(ROWS["date"][3])
-    assert shown.reply == -wrong["signal"].iloc[3]
+    assert shown.reply == wrong["signal"].iloc[3]
     assert "<h1>right beats the baseline" in html.unescape(first._repr_html_())
     assert not list(tmp_path.glob("*.toml"))
 
