@@ -5,25 +5,33 @@ The user's own functions, classes and modules among those are followed in the sa
 their names. Nothing is serialised, so nothing is ever loaded back.
 """
 
+import copyreg
 import dis
 import hashlib
+import inspect
+import os
+import random
 import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache, partial
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from recall_pipeline.errors import InputError
 from recall_pipeline.study.python_code import find_code
 
 _PLAIN = (str, bytes, int, float, complex, type(None), type(...))
-# A new key leaves a model's answers as they were.
-_CREDENTIAL = re.compile(r"(api_?key|password|(access|auth)_token)$", re.IGNORECASE)
+# A new key leaves a model's answers as they were. A shorter value is more likely a word, as in token = "BTC".
+_CREDENTIAL, _SHORTEST_CREDENTIAL = re.compile(r"(key|token|secret|password|authorization)$", re.IGNORECASE), 12
+# These differ in every process, and say nothing of a model.
+_PROCESS_STATE = (os.environ, random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _ABSENT = "absent"
 
@@ -36,9 +44,10 @@ class _Variable(NamedTuple):
     read: Callable[[], Any]
 
 
-# For each variable that a run has changed, such as a list of calls: its hash after the run, and the one before it.
-# The owner is kept so that no other object can get its id.
-_CHANGED_BY_A_RUN: dict[tuple[int, str], tuple[object, str, str]] = {}
+_Place = tuple[int, str]  # An object's id, with the name of one of its variables or '' for the object itself.
+# For each place that a run has changed, such as a list of calls: its hash after the run, and the one before it.
+# The object is kept so that no other can get its id.
+_CHANGED_BY_A_RUN: dict[_Place, tuple[object, str, str]] = {}
 
 
 def _combined(*parts: object) -> str:
@@ -98,39 +107,79 @@ def _variables(function: FunctionType) -> Iterator[_Variable]:
                 namespaces.append((vars(value), attributes))
 
 
-class _Hasher:
-    """Hashes values by their content. `is_whole` turns false at a value that hides it, such as a connection."""
+def _is_credential(name: object, value: object) -> bool:
+    is_long_text = isinstance(value, str) and len(value) >= _SHORTEST_CREDENTIAL and len(value.split()) <= 2
+    return is_long_text and isinstance(name, str) and _CREDENTIAL.search(name) is not None
 
-    def __init__(self) -> None:
-        self.is_whole = True
-        self.variables: list[tuple[_Variable, str]] = []
+
+def _class_members(cls: type) -> dict[str, Any]:
+    """Return what the user wrote in a class, without the entries that Python and its libraries keep there."""
+    members = {
+        name: member
+        for name, member in vars(cls).items()
+        if isinstance(member, FunctionType)
+        or name in ("__doc__", "__annotations__")
+        or not name.startswith(("__", "_abc_"))
+    }
+    # A pydantic model's fields are often sent to the language model, as a schema.
+    return members | {"fields": repr(vars(cls).get("__pydantic_fields__"))}
+
+
+def _settings_of(client: object) -> dict[str, Any]:
+    """Return a library object's public attributes, without those that it works out on first use, and its address."""
+    public = {
+        name: value
+        for name, value in vars(client).items()
+        if not name.startswith("_") and not isinstance(getattr(type(client), name, None), cached_property)
+    }
+    return public | {"base_url": str(getattr(client, "base_url", ""))}
+
+
+class _Hasher:
+    """Hashes values by their content. `unseen` counts the values that hide theirs, such as a connection or a key.
+
+    Given the hashes from `before` a run, it records what has changed since as that run's doing.
+    """
+
+    def __init__(self, before: Mapping[_Place, tuple[object, str]] | None = None) -> None:
+        self.unseen = 0
         # Each object is kept beside its hash, so that no other can get its id.
-        self._known: dict[int, tuple[object, str]] = {}
+        self.hashes: dict[_Place, tuple[object, str]] = {}
+        self._with_unseen: set[_Place] = set()
+        self._before = before or {}
 
     def of(self, value: Any) -> str:
         if type(value) in _PLAIN or isinstance(value, bool):
             return _combined(value)
-        if id(value) not in self._known:
-            self._known[id(value)] = value, "itself"
-            self._known[id(value)] = value, _combined(type(value).__qualname__, self._content(value))
-        return self._known[id(value)][1]
+        place = id(value), ""
+        if place not in self.hashes:
+            self.hashes[place], unseen = (value, "itself"), self.unseen
+            self._keep(place, value, _combined(type(value).__qualname__, self._content(value)))
+            if self.unseen > unseen:
+                self._with_unseen.add(place)
+        elif place in self._with_unseen:
+            self.unseen += 1
+        return self.hashes[place][1]
 
-    def of_variable(self, variable: _Variable) -> str:
-        """Return the hash of the variable's value, or the one that it had before a run changed it to this."""
-        value = variable.read()
-        found = "" if _is_credential(variable.name, value) else self.of(value)
-        _, after, before = _CHANGED_BY_A_RUN.get((id(variable.owner), variable.name), (None, None, ""))
-        if found == after:
-            found = before
-        self.variables.append((variable, found))
-        return found
+    def _keep(self, place: _Place, owner: object, found: str) -> str:
+        """Keep and return a place's hash: the one that it had before a run, if a run changed it to `found`."""
+        if place in self._before and found != self._before[place][1]:
+            _CHANGED_BY_A_RUN[place] = owner, found, self._before[place][1]
+        _, after, before = _CHANGED_BY_A_RUN.get(place, (None, None, ""))
+        self.hashes[place] = owner, before if found == after else found
+        return self.hashes[place][1]
+
+    def _named(self, name: object, value: Any) -> str:
+        if _is_credential(name, value):
+            self.unseen += 1
+            return ""
+        return self.of(value)
 
     def _each(self, values: Iterable[Any]) -> list[str]:
         return [self.of(value) for value in values]
 
     def _items(self, mapping: Mapping[Any, Any]) -> list[tuple[str, str]]:
-        items = list(mapping.items())
-        return [(self.of(key), self.of(value)) for key, value in items if not _is_credential(key, value)]
+        return [(self.of(key), self._named(key, value)) for key, value in list(mapping.items())]
 
     def _content(self, value: Any) -> Any:
         if isinstance(value, CodeType | FunctionType | ModuleType | type):
@@ -139,17 +188,22 @@ class _Hasher:
             return self._each(value)
         if type(value) in (set, frozenset):
             return sorted(self._each(value))
-        if type(value) is dict:
+        if type(value) in (dict, MappingProxyType):
             return self._items(value)
         if isinstance(value, pd.DataFrame | pd.Series | pd.Index):
             table = pd.DataFrame(value)
-            table = table.astype(
-                {name: str for name, dtype in table.dtypes.items() if pd.api.types.is_object_dtype(dtype)}
-            )
-            return list(map(str, table.columns)), self.of(pd.util.hash_pandas_object(table).to_numpy())
+            columns = [table.index.to_series(), *(column for _, column in table.items())]
+            return list(map(str, table.columns)), [self._column(column) for column in columns]
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()
-        return self._state(value)
+        if any(value is each for each in _PROCESS_STATE):
+            return None
+        return self._object(value)
+
+    def _column(self, column: pd.Series) -> str:
+        if pd.api.types.is_object_dtype(column):
+            return _combined(self._each(column))
+        return hashlib.sha256(pd.util.hash_pandas_object(column, index=False).to_numpy().tobytes()).hexdigest()
 
     def _definition(self, value: CodeType | FunctionType | ModuleType | type) -> Any:
         if isinstance(value, CodeType):  # Without its file and lines, which change each time a cell is run.
@@ -160,68 +214,60 @@ class _Hasher:
         if isinstance(value, type):
             if _is_library_module(value.__module__):
                 return value.__module__, value.__qualname__
-            members = {name: each for name, each in vars(value).items() if _is_definition_or_setting(name, each)}
-            return self._each(value.__bases__), self._items(members)
-        variables = [(each.name, self.of_variable(each)) for each in _variables(value)]
+            return self._each(value.__bases__), self._items(_class_members(value))
+        variables = [
+            (name, self._keep((id(owner), name), owner, self._named(name, read())))
+            for owner, name, read in _variables(value)
+        ]
         if _is_library_file(value.__code__.co_filename):
             return value.__module__, value.__qualname__, variables
         imported = _names_in(value.__code__, "IMPORT_NAME")
         own_files = [code.fingerprint for name in imported if not (code := find_code(name, Path())).is_installed]
         return self.of(value.__code__), variables, own_files
 
-    def _state(self, value: Any) -> Any:
-        """Return the hash of an object's class and of the state that Python's `copy` would give a copy of it."""
+    def _object(self, value: Any) -> Any:
+        """Return the hashes of any other object's class and state."""
+        is_a_library_s = _is_library_module(type(value).__module__)
         if isinstance(value, property):
             return self._each([value.fget, value.fset])
-        if inner := _wrapped(value):
-            return self.of(inner)
+        if isinstance(value, MethodType):
+            return self._each([value.__func__, value.__self__])
+        if is_a_library_s and (inner := inspect.getattr_static(value, "__wrapped__", None)):
+            return self.of(getattr(value, "__func__", inner))  # A decorator's object, as of `functools.cache`.
+        unseen = self.unseen
         try:
-            if isinstance(value, re.Pattern):
-                return value.pattern, value.flags
-            if hasattr(value, "__func__"):  # A bound method, which would otherwise give only its name.
-                return self._each([value.__func__, value.__self__])
-            state = value.__reduce_ex__(4)
-            if isinstance(state, str):
-                return state
-            return self.of(type(value)), self._each(state[:3]), [self._each(items or ()) for items in state[3:5]]
+            # What Python's `copy` would give a copy of it.
+            state = copyreg.dispatch_table.get(type(value), lambda each: each.__reduce_ex__(4))(value)
         except Exception:  # It can be anybody's object.
-            self.is_whole = False
+            self.unseen += 1
             return self.of(type(value)), self._items(getattr(value, "__dict__", {}))
-
-
-def _is_credential(name: object, value: object) -> bool:
-    return isinstance(name, str) and isinstance(value, str) and _CREDENTIAL.search(name) is not None
-
-
-def _is_definition_or_setting(name: str, member: object) -> bool:
-    """Return False for the entries that Python and its libraries keep in a class for themselves."""
-    return isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
-
-
-def _wrapped(value: object) -> Any:
-    """Return the function inside a decorator's object, such as `functools.cache` or `staticmethod`, or None."""
-    if isinstance(value, staticmethod | classmethod):
-        return value.__func__
-    return getattr(value, "__dict__", {}).get("__wrapped__")
+        if isinstance(state, str):
+            return state
+        found = self._each(state[:3]), [self._each(items or ()) for items in state[3:5]]
+        is_only_attributes = state[0] is copyreg.__newobj__ and not any(state[3:]) and hasattr(value, "__dict__")  # type: ignore[attr-defined]
+        if is_a_library_s and is_only_attributes and self.unseen > unseen:
+            # It is a client, whose private state changes with each request.
+            return self.of(type(value)), self._items(_settings_of(value))
+        return self.of(type(value)), found
 
 
 class FunctionHash:
     """The hash of a function before a run. Call `note_changes` after the run."""
 
     def __init__(self, function: Callable[..., Any], model_id: str) -> None:
-        hasher = _Hasher()
-        # Something must stand for a callable object, whose own attributes a run may change.
-        self._own = _Variable(getattr(function, "__self__", function), "itself", lambda: function)
-        found = hasher.of_variable(self._own)
-        self._variables = hasher.variables
+        self._function, hasher = function, _Hasher()
+        try:
+            found = hasher.of(function)
+        except RecursionError:
+            raise InputError(
+                f"model {model_id!r}: its function uses a value that is nested too deeply to tell when it changes. Put "
+                'the function in a file, and give call = "module:function".'
+            ) from None
+        self._before = hasher.hashes
         # Two functions may differ in what can't be seen. Then only their ids keep their replies apart.
-        self.value = _combined(found, "" if hasher.is_whole else model_id)
+        self.value = _combined(found, model_id if hasher.unseen else "")
 
     def note_changes(self) -> None:
         """Remember what the run itself changed, such as a count of calls, so that this renews no reply."""
-        for variable, before in self._variables:
-            key = id(variable.owner), variable.name
-            _CHANGED_BY_A_RUN.pop(key, None)
-            after = _Hasher().of_variable(variable)
-            if after != before:
-                _CHANGED_BY_A_RUN[key] = variable.owner, after, before
+        with suppress(RecursionError):
+            _Hasher(self._before).of(self._function)

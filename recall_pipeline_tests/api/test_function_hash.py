@@ -2,6 +2,7 @@
 
 import sys
 
+import httpx
 import pytest
 
 from recall_pipeline.study.function_hash import FunctionHash
@@ -15,7 +16,7 @@ from dataclasses import dataclass
 WORDS = {"up": ["soars"], "down": {"sinks", "falls"}}
 TABLE = pd.DataFrame({"weight": [0.1, 0.2], "tags": [["a"], ["b"]]})
 PATTERN = re.compile("a+")
-API_KEY = "sk-first"
+API_KEY = "sk-the-first-key"
 UNUSED = 1
 calls = []
 count = 0
@@ -30,7 +31,7 @@ class Client:
     def size(self):
         return 7
 
-client = Client("small", "sk-second")
+client = Client("small", "sk-the-second-key")
 
 @functools.cache
 def tone(prompt):
@@ -82,10 +83,14 @@ def test_an_edit_to_anything_that_it_uses_renews_it(old, new):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("UNUSED = 1", "\n# A comment.\nUNUSED = 2"), ("sk-first", "sk-renewed"), ("sk-second", "sk-renewed")],
+    [
+        ("UNUSED = 1", "\n# A comment.\nUNUSED = 2"),
+        ("sk-the-first-key", "sk-a-renewed-key"),
+        ("sk-the-second-key", "sk-a-renewed-key"),
+    ],
 )
 def test_running_the_cell_again_with_no_change_that_matters_keeps_it(old, new):
-    assert hash_of(cell(CELL.replace(old, new))["predict"], "renamed") == hash_of(cell()["predict"])
+    assert hash_of(cell(CELL.replace(old, new))["predict"]) == hash_of(cell()["predict"])
 
 
 def test_two_closures_differ_by_whatever_they_hold():
@@ -128,3 +133,32 @@ def test_an_edit_to_the_user_s_own_module_renews_it(tmp_path, monkeypatch, sourc
         hashes.add(hash_of(cell(source)["f"]))
         sys.modules.pop("mine", None)
     assert len(hashes) == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "old", "new"),
+    [
+        ("class A(pydantic.BaseModel):\n x: int = pydantic.Field(description='up')", "'up'", "'down'"),
+        ("class A(pydantic.BaseModel):\n x: int", "x: int", "y: float"),
+        ("class A:\n 'Say up.'", "up", "down"),
+        ("A = pd.DataFrame({'e': [np.where(np.arange(2000) == 900, 1, 0)]})", "900", "901"),
+        ("A = types.MappingProxyType({'a': 1})", "1", "2"),
+        ("class W:\n pass\nA = functools.update_wrapper(W(), tone)\nA.side = 'up'", "'up'", "'down'"),
+        ("A = requests.Session()\nA.params = {'model': 'small'}", "small", "large"),
+    ],
+)
+def test_an_edit_to_a_schema_an_embedding_or_a_client_s_setting_renews_it(source, old, new):
+    def hashed(text):
+        return hash_of(cell(f"{CELL}\nimport pydantic, requests, types\n{text}\nf = lambda p, t: A")["f"])
+
+    assert hashed(source) == hashed(source) != hashed(source.replace(old, new))
+
+
+def test_a_client_that_was_tried_by_hand_or_a_new_wrapper_of_an_agent_renews_nothing(server):
+    made_with, calls, address = cell()["made_with"], [], server.provider()["base_url"]
+    client, other = (httpx.Client(base_url=each, trust_env=False) for each in (address, f"{address}/other"))
+    first = FunctionHash(made_with([client, calls]), "m")
+    calls.append("by the run")
+    first.note_changes()
+    client.get("/models")
+    assert hash_of(made_with([client, calls])) == first.value != hash_of(made_with([other, calls]))
