@@ -11,6 +11,7 @@ from recall_pipeline.stats.dependence import are_asked_once
 from recall_pipeline.stats.ranks import centred_ranks
 from recall_pipeline.stats.timeline import Timeline
 from recall_pipeline.tables.numbering import first_rows, group_numbers
+from recall_pipeline.tables.subjects import subject_numbers
 
 SUBJECTS_FOR_A_CROSS_SECTION = 5
 _ROWS_FOR_OWN_SERIES = 8
@@ -44,7 +45,7 @@ class Panel:
             exits=rows["exit_time"].to_numpy("M8[s]"),
             earliest=rows["earliest"].to_numpy("M8[D]"),
             outcomes=directions,
-            subjects=rows["subject"].where(rows["subject"] != "").factorize(sort=True)[0] + 1,
+            subjects=subject_numbers(rows["subject"]),
             seed=seed,
         )
         if rows["horizon"].any():

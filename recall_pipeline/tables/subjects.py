@@ -1,5 +1,6 @@
 """One subject, however it is spelled."""
 
+import re
 import unicodedata
 from collections.abc import Callable
 
@@ -8,13 +9,23 @@ import pandas as pd
 
 from recall_pipeline.tables.cells import Cells, distinct
 
+_INVISIBLE = re.compile(r"[\x00\u200b\ufeff]")
+
 
 def subject_key(name: str) -> str:
     """Return a key under which 'Acme Inc.' and 'ACME inc' are one subject.
 
     Taken for two, each of the two series would skip the other's dates.
     """
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+    visible = _INVISIBLE.sub("", unicodedata.normalize("NFKC", name))
+    return " ".join(visible.casefold().split()).rstrip(".")
+
+
+def subject_numbers(subjects: pd.Series) -> np.ndarray:
+    """Return a number from 1 for each subject, in order of name and the same for all its spellings. A blank has 0."""
+    places, names = subjects.where(subjects != "").factorize(sort=True)
+    numbers = pd.factorize(np.array([subject_key(name) for name in names], object))[0] + 1
+    return np.r_[numbers, 0][places]
 
 
 def unify_spellings(cells: Cells, key: Callable[[str], str] = subject_key) -> pd.Categorical:

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recall_pipeline import InputError
+from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.rows.reader import read_rows
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.tables import file_formats, spreadsheets
@@ -55,6 +56,13 @@ def test_a_column_called_return_that_is_something_else_gets_a_remedy(returns, me
     with pytest.raises(InputError, match=f'row .: .*{message}.*return = ""'):
         read(source)
     assert read(source, columns={"return": ""})["return"].isna().all()
+
+
+def test_a_subject_is_one_series_however_it_is_spelled_and_its_rows_keep_their_spelling():
+    spellings = ["BOLT", "ACME", "acme.", "", "ＡＣＭＥ", "ACME\u200b"]
+    rows = read(frame(subject=spellings, target_direction=1))
+    assert Panel.of(rows).subjects.tolist() == [2, 1, 1, 0, 1, 1]
+    assert rows["subject"].tolist() == spellings
 
 
 def test_a_row_with_no_outcome_is_open_and_may_end_in_the_future():
