@@ -15,8 +15,8 @@ from recall_pipeline.api.market_rows import Tables, as_sources, log_reading, wit
 from recall_pipeline.api.running import run_study
 from recall_pipeline.errors import InputError, ModelError
 from recall_pipeline.market.options import PriceLayout, flag, option_names
-from recall_pipeline.market.priced_answers import REPLACED_ROLES, priced_answers
 from recall_pipeline.market.read_log import ReadLog
+from recall_pipeline.market.signals.priced_answers import REPLACED_ROLES, priced_answers
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.pipeline.running import context_with_budget, exclusive_access
 from recall_pipeline.report.file_summary import account_of

@@ -6,8 +6,8 @@ import pytest
 
 from recall_pipeline import InputError, audit, make_rows
 from recall_pipeline.cli.main import main
-from recall_pipeline.market.priced_answers import priced_answers
 from recall_pipeline.market.read_log import ReadLog
+from recall_pipeline.market.signals.priced_answers import priced_answers
 from recall_pipeline.rows.imported.predictions import read_predictions
 from recall_pipeline.rows.inputs import read_inputs
 from recall_pipeline.study.layout import Layout

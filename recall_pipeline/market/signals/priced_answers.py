@@ -15,7 +15,7 @@ from recall_pipeline.market.prices.price_series import read_prices
 from recall_pipeline.market.read_log import ReadLog, abridged, counted
 from recall_pipeline.market.series import LONGEST_DAILY_STEP, Prices, Series, is_regular, usual_spacing
 from recall_pipeline.market.sessions import require_close_time
-from recall_pipeline.market.signal_trades import Signals, SignalTrades, neighbouring_returns, signal_trades
+from recall_pipeline.market.signals.signal_trades import Signals, SignalTrades, neighbouring_returns, signal_trades
 from recall_pipeline.market.source_files import Source
 from recall_pipeline.market.trades import has_tradable_returns
 from recall_pipeline.rows.deadlines import read_deadlines

@@ -1,0 +1,1 @@
+"""`audit --prices`: the trades that follow a user's dated signals."""
