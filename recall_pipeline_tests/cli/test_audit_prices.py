@@ -76,6 +76,23 @@ def test_a_timed_signal_or_a_holiday_s_is_entered_at_the_next_bell(date, entry, 
     )
 
 
+@pytest.mark.parametrize("options", [{}, {"benchmark": "H"}])
+@pytest.mark.parametrize("horizon", [1, 3])
+def test_a_timed_signal_gets_the_outcomes_of_an_event_at_that_time(options, horizon):
+    prices = PRICES.drop(index=[80, 88]).assign(open=lambda table: table["open"].where(table.index % 5 > 0))
+    times = pd.date_range("2024-01-03 00:05", "2024-06-20", freq="410min", tz="UTC")
+    news = pd.DataFrame({"date": times, "ticker": "A", "text": [f"Story {number}" for number in range(len(times))]})
+    rows = make_rows(prices, news, events=True, calendar="XNYS", horizon=horizon, **options)
+    lines, _ = priced(news.assign(signal=-1.0), prices, {"horizon": horizon}, calendar="XNYS", **options)
+    assert lines["return"].tolist() == lines["tradable_return"].tolist() == rows["return"].tolist()
+    assert lines["deadline"].tolist() == pd.to_datetime(rows["deadline"]).dt.tz_convert(None).tolist()
+
+
+def test_midnight_among_other_times_is_the_end_of_its_day():
+    lines, _ = priced(pd.concat([one("2024-03-12T00:00Z"), one("2024-03-12T00:01Z")]), calendar="XNYS")
+    assert lines["date"].dt.day.tolist() == [13, 12]
+
+
 def test_without_opens_a_weekend_s_signal_waits_for_a_close_and_nothing_is_called_tradable():
     lines, said = priced(one("2024-03-09"), PRICES.drop(columns="open"))
     assert lines["return"][0] == pytest.approx(

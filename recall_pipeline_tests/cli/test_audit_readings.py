@@ -115,6 +115,13 @@ def test_the_shape_is_that_of_all_the_rows(caplog, monkeypatch, answers, shape):
     assert f"Shape: {shape}" in caplog.text
 
 
+def test_survivors_are_pointed_out(tmp_path):
+    months = pd.date_range("2015-01-31", periods=60, freq="ME")
+    answers = pd.DataFrame({"date": months.repeat(30), "subject": list(range(30)) * 60, "signal": -1.0, "return": 0.01})
+    assert "Survivors only" in " ".join(inputs_of(tmp_path, answers).advice)
+    assert "Survivors only" not in " ".join(inputs_of(tmp_path, answers.drop(index=range(900, 1800, 30))).advice)
+
+
 def test_a_model_knew_nothing_after_its_last_answer(tmp_path):
     assert known_cutoff("gemini-2.5-pro").redirected
     answers = ANSWERS.assign(signal=SIGNS, answered_at="2025-03-01T12:00Z")

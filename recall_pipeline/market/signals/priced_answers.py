@@ -115,7 +115,9 @@ def _read_answers(columns: AnswerColumns, options: RowOptions) -> _Answers:
     else:
         held = f"for {counted(recipe.horizon, 'step(s)')} of the prices"
     is_at_open = names_bells & (start.clock < _NOON)[start.places]
-    signals = Signals(start.days, in_utc(start, zone, has_times, latest=True), last_days, is_at_open)
+    # As with texts, midnight may only mean that the time is unknown, so it stands for the end of its day.
+    clocks = start._replace(clock=np.where(start.clock > 0, start.clock, np.nan))
+    signals = Signals(start.days, in_utc(clocks, zone, has_times, latest=True), last_days, is_at_open)
     return _Answers(columns, signals, has_times, deadlines, stated_returns, held)
 
 
