@@ -50,11 +50,12 @@ def edge_in(part, ic, seed, known=1.0, design=STOCKS):
     return _outcome(result_of(world, [world.model("m", 0, signal)], tradable=tradable))
 
 
-def fading_edge(seed, design=STOCKS):
-    """Its IC halves after the first half of the dates, and what is left just pays its costs."""
+def fading_profit(seed, design=STOCKS):
+    """Its IC stays at 0.04, but the later moves are a quarter as large, and no longer pay its costs."""
     world = World(design, seed)
-    signal = foreseeing(world, world.news, np.where(world.step < design.dates / 2, 0.05, 0.02))
-    return _outcome(result_of(world, [world.model("m", 0, signal)], cost_bps=2))
+    calm = np.where(world.step < design.dates / 2, 1, 0.25)
+    world.panel = replace(world.panel, returns=world.panel.returns * calm)
+    return _outcome(result_of(world, [world.model("m", 0, foreseeing(world, world.news, 0.04))], cost_bps=1.5))
 
 
 TABLES = {
@@ -63,6 +64,6 @@ TABLES = {
         "The same, with tradable returns on a fifth of the dates": partial(edge_in, "gap", 0.07, known=0.2),
         "An even edge with an IC of 0.03": partial(edge_in, "day", 0.03),
         "The even edge, with tradable returns on a fifth of the dates": partial(edge_in, "day", 0.03, known=0.2),
-        "An edge whose profit fades": fading_edge,
+        "An edge whose profit fades": fading_profit,
     }
 }
