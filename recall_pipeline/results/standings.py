@@ -8,9 +8,8 @@ import pandas as pd
 
 from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.asking.readability import coverage, parse_rate
-from recall_pipeline.backends.registry import kind_of, provider_label
+from recall_pipeline.backends.registry import provider_label
 from recall_pipeline.forward.live_record import LiveRecord
-from recall_pipeline.memory.findings import Memory
 from recall_pipeline.metrics.accuracy import accuracy
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.brier import brier
@@ -84,21 +83,6 @@ def _counting_live_answers(found: Assessment, forecasts: Backtest) -> Assessment
     return replace(found, parse_rate=parse_rate(forecasts), coverage=coverage(forecasts))
 
 
-def _cleared_if_all_clean(memory: Memory, model: Model, entry: RankingEntry) -> Memory:
-    """Return "no sign" for an imported model whose answers all follow its cutoff, though other models' don't.
-
-    A model that can be asked is not cleared so, since a race asks it only its clean rows.
-    """
-    backtest = entry.backtest
-    if memory.verdict != "untested" or not kind_of(model.source).is_imported or not backtest.asked.any():
-        return memory
-    if memory.recall_exposed or memory.cutoff != entry.cutoff.declared or entry.live_only:
-        return memory
-    if not backtest.panel.timeline.clean(memory.cutoff)[backtest.asked].all():
-        return memory
-    return replace(memory, verdict="no sign", reason="its cutoff is before every row that it answered")
-
-
 def judged(
     model: Model,
     found: Assessment,
@@ -108,8 +92,7 @@ def judged(
     live: LiveRecord | None,
 ) -> ModelResult:
     """`p_memorized` is given only where the calibrator is trusted."""
-    board, backtest = judgement.leaderboard, entry.backtest
-    memory = _cleared_if_all_clean(judgement.memory[model.id], model, entry)
+    board, memory, backtest = judgement.leaderboard, judgement.memory[model.id], entry.backtest
     panel, places_in_order = backtest.panel, board.places if board else []
     rank = next((rank for rank, place in enumerate(places_in_order, 1) if place.model == model.id), None)
     clean_backtest, window = entry.as_ranked.backtest, Period(entry.as_ranked.cutoff.cutoff)

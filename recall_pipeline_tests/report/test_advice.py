@@ -245,8 +245,7 @@ def test_a_wait_of_centuries_is_not_quoted():
     world = World(STOCKS, 0)
     signal = foreseeing(world, world.news, 0.1)
     result = result_of(world, [world.model(name, 0, signal + 0.3 * world.noise(0)) for name in "ab"])
-    assert result.leaderboard.dates_to_separate > 120
-    assert "too small for ten more years" in advice(result)
+    assert "may be as good" in advice(result) and "more clean dates" not in advice(result)
     soon = replace(result, leaderboard=replace(result.leaderboard, dates_to_separate=60))
     assert "About 60 more clean dates" in advice(soon)
 

@@ -34,7 +34,8 @@ def foreseeing(world, moves, ic):
 def _outcome(result):
     model = result.models[0]
     return {
-        "IC": model.clean.ic.value,
+        **({"IC": model.clean.ic.value} if model.clean else {}),
+        "ranked": bool(model.rank),
         "edge shown": model.has_edge,
         "recommended": model.recommended,
         "untradable": "untradable" in model.warnings,

@@ -13,7 +13,6 @@ from recall_pipeline.results.types import UNFINISHED, ModelResult, Result
 from recall_pipeline.stats.estimates import Interval
 
 _MOST_REFUSALS_IN_FULL = 2
-_LONGEST_WAIT_IN_DAYS = 3653
 # What to do about a model that fails only this check.
 _REMEDIES = {
     "memory": "Check the cutoff of {} before using it",
@@ -122,12 +121,6 @@ def _about(number: int) -> int:
     return int(float(f"{number:.2g}"))
 
 
-def _is_worth_waiting_for(more_dates: int, ranked: RankedModel) -> bool:
-    """Return whether so many more dates would come within ten years, at the pace of this model's own."""
-    days = (ranked.last - ranked.first).days if ranked.first and ranked.last else 0
-    return more_dates * max(days / max(ranked.dates - 1, 1), 1) <= _LONGEST_WAIT_IN_DAYS
-
-
 def _use(model: ModelResult, board: Leaderboard, result: Result) -> str:
     best = next(place for place in board.places if place.model == model.model)
     sentences = [f"Use {best.model}.", *caveats(model, result)]
@@ -141,11 +134,9 @@ def _use(model: ModelResult, board: Leaderboard, result: Result) -> str:
     second = board.places[1].model
     # A newcomer's own line says this already.
     is_said = any(challenge.newcomer in (best.model, second) for challenge in board.challenges)
-    if not is_said and _is_worth_waiting_for(board.dates_to_separate, best):
+    if not is_said:
         more = count(_about(board.dates_to_separate), "more clean date")
         sentences.append(f"About {more} would separate it from {second}, if their gap is real.")
-    elif not is_said:
-        sentences.append(f"Its gap to {second} is too small for ten more years of rows to separate them.")
     return " ".join(sentences)
 
 
@@ -184,22 +175,20 @@ def _choice(board: Leaderboard, result: Result) -> list[str]:
     if board.trials > len(result.scored):
         steps.append(f"Every edge here allows for {count(board.trials, 'trial')} on these rows, past ones included.")
     steps += on_the_blend(result)
-    steps += [_challenge(challenge, board) for challenge in board.challenges]
+    steps += [_challenge(challenge, board.measure) for challenge in board.challenges]
     timers = [m.model for m in result.ranked if m.clean and m.clean.timing and _is_clear(m.clean.timing)]
     if timers and board.measure == "ic" and not result.yes_no:
         steps.append(f'{listed(timers)} may time the market. To rank on that, set rank_by = "timing".')
     return steps
 
 
-def _challenge(challenge: Challenge, board: Leaderboard) -> str:
-    measure = board.measure
+def _challenge(challenge: Challenge, measure: str) -> str:
     opening = f"Newcomer {challenge.newcomer} against {challenge.leader}"
     if challenge.gap is None:
         return f"{opening}: undecided, as they share too few clean rows."
     gap = f"a lead of {plain_range(challenge.gap, NAMES[measure].decimals)} in {NAMES[measure].plain}"
     sentence = f"{opening}, on the {count(challenge.dates, 'date')} that both have: {challenge.standing}, with {gap}."
-    newcomer = next(place for place in board.places if place.model == challenge.newcomer)
-    if challenge.more_dates and _is_worth_waiting_for(challenge.more_dates, newcomer):
+    if challenge.more_dates:
         sentence += f" About {count(_about(challenge.more_dates), 'more date')} would decide, if that gap is real."
     return sentence
 
