@@ -373,7 +373,7 @@ def with_checks(result: Result) -> Result:
     That is the highest-ranked model that fails no check.
     """
     result = _with_findings(result, OF_EVERY_MODEL, lambda model: model.memory is not None)
-    for table in (OF_AN_EDGE, {"rivals": _rivals}):
-        result = _with_findings(result, table, lambda model: model.has_edge)
+    result = _with_findings(result, OF_AN_EDGE, lambda model: model.has_edge)
+    result = _with_findings(result, {"rivals": _rivals}, lambda model: model.has_edge)
     best = next((model for model in result.ranked if model.has_edge and not model.failures), None)
     return replace(result, models=[replace(model, recommended=model is best) for model in result.models])
