@@ -52,7 +52,7 @@ def _leaders(result: Result) -> list[str]:
     members = [member.model for member in result.blend.members] if result.blend else []
     unfinished = {model.model for model in result.unfinished}
     last_leaders = result.last_ranking.models[:LEADERS] if result.last_ranking else []
-    return [*(model.model for model in result.ranked[:LEADERS]), *members, *sorted(unfinished & set(last_leaders))]
+    return [*(model.model for model in result.leaders), *members, *sorted(unfinished & set(last_leaders))]
 
 
 def _is_waiting(model: ModelResult | None, has_forecast: bool) -> bool:
