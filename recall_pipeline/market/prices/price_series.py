@@ -69,7 +69,7 @@ def read_prices(sources: Sequence[Source], layout: PriceLayout, recipe: RowRecip
         found = [on_calendar(series, sessions, read_log) for series in found]
     found = under_each_name(found, read_log)
     benchmark = subject_key(recipe.benchmark or "")
-    benchmarks = [series for series in found if subject_key(series.name) == benchmark]
+    benchmarks = [series for series in found if subject_key(series.name) == benchmark and len(series.days)]
     if benchmark and not benchmarks:
         raise InputError(f"The benchmark {recipe.benchmark!r} has no values. Name another.")
     others = [series for series in found if subject_key(series.name) != benchmark]

@@ -154,6 +154,8 @@ def _lines_of_each_series(
     """Yield each series with the lines about it: by its ticker on their day, or by its permanent id."""
     table = roles.table
     listed = [series for series in prices.series if len(series.days)]
+    if not listed:
+        raise InputError("No subject has a price that can be used. See what was left out.")
     if not roles.has("subject"):
         if len(listed) != 1:
             raise InputError(
