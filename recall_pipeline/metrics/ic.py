@@ -14,7 +14,7 @@ from recall_pipeline.stats.ranks import centred_ranks, quantiles, quantiles_so_f
 # A subject is ranked against its own past if it has this many bets, or this share of them. A short series of its
 # own would waste most of its bets on learning what is high and low.
 _BETS_FOR_OWN_PAST, _SHARE_FOR_OWN_PAST = 100, 1 / 12
-_KPSS_AT_ONE_PERCENT = 0.739
+_KPSS_AT_ONE_PERCENT, _Z_AT_FIVE_PERCENT = 0.739, 1.645
 
 
 class CrossSections(NamedTuple):
@@ -94,9 +94,17 @@ def of_questions(signal: np.ndarray, outcomes: np.ndarray, steps: np.ndarray) ->
 
 
 def _wanders(ranks: np.ndarray, steps: np.ndarray) -> bool:
-    """Return whether the level of these standardised ranks changes over time, by the KPSS test with no lags."""
-    running_sums = np.bincount(steps, ranks).cumsum()[steps]
-    return bool(running_sums @ running_sums > _KPSS_AT_ONE_PERCENT * len(ranks) ** 2)
+    """Return whether these centred ranks' level persists from entry to entry, by either of two tests.
+
+    The KPSS test finds a slow drift, and the lag-1 autocorrelation a level that comes back. Both use each entry's sum,
+    since the questions of one date may be alike.
+    """
+    sums = np.bincount(steps, ranks)
+    running_sums = sums.cumsum()[steps]
+    drifts = running_sums @ running_sums > _KPSS_AT_ONE_PERCENT * len(ranks) * (sums @ sums)
+    sums = sums[np.bincount(steps) > 0]
+    products = sums[1:] * sums[:-1]
+    return bool(drifts or products.sum() > _Z_AT_FIVE_PERCENT * np.sqrt(products @ products))
 
 
 def terms_over_time(ranks: np.ndarray, outcome_ranks: np.ndarray, groups: np.ndarray, steps: np.ndarray) -> np.ndarray:

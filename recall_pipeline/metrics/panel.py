@@ -20,6 +20,8 @@ _MOST_RETURNS_MISSING = 0.2
 _SHARED_OUTCOMES = 0.9
 # In a dense panel, this share of the rows is about a subject that the moment before had too.
 _RECURRING = 0.7
+# On fewer dates, no test can tell whether a signal's level wanders, so large dates stay cross-sections.
+_SCATTERED_DATES = 20
 
 
 @dataclass(frozen=True)
@@ -113,13 +115,18 @@ class Panel:
 
     @cached_property
     def is_scattered_questions(self) -> bool:
-        """Return whether the rows are yes/no questions that are nearly all asked once, on dates that mostly have few.
+        """Return whether the rows are yes/no questions that are nearly all asked once, on scattered dates.
 
-        A row with no subject counts as a question of its own.
+        A few large rounds of questions are not scattered. A row with no subject counts as a question of its own,
+        unless most dates have equally many of them, and five or more, as a panel does.
         """
-        if not self.yes_no or not are_asked_once(self.subjects):
+        if not self.yes_no or self.has_returns or not are_asked_once(self.subjects):
             return False
-        return bool(np.median(np.bincount(self.timeline.steps)) < SUBJECTS_FOR_A_CROSS_SECTION)
+        sizes = np.bincount(self.timeline.steps)
+        if np.median(sizes) < SUBJECTS_FOR_A_CROSS_SECTION:
+            return True
+        is_like_a_panel = not self.subjects.any() and np.mean(sizes == np.median(sizes)) > 0.5
+        return len(sizes) >= _SCATTERED_DATES and not is_like_a_panel
 
     @cached_property
     def wide_moments(self) -> np.ndarray:

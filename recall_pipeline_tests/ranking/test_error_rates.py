@@ -88,7 +88,7 @@ def test_questions_that_are_asked_once_get_spearman_s_correlation_and_most_of_it
     table, names = "Questions asked once", list(TABLES["Questions asked once"])
     assert_rate(table, [name for name in names if name.endswith("skill of 0")], "edge shown", True, 0.025)
     assert_rate(table, ["184 questions, named, a skill of 0.27"], "edge shown", False, 0.27, worse=0.4)
-    assert_rate(table, names, "IC within 0.03 of Spearman's", False, 0.02)
+    assert_rate(table, names, "IC within 0.03 of Spearman's", False, 0.05)
 
 
 CHEATS, LIVE = list(TABLES["Cheats"]), "The live record"

@@ -12,11 +12,17 @@ from recall_pipeline_tests.simulations.shapes import FIRST_DAY, shows_edge
 
 
 def questions(count, is_named, random):
-    """About two questions a date, with a few busy dates. A third come true, and each runs for up to six months."""
-    days = random.choice(365, count * 3 // 4, replace=False)
-    dates = FIRST_DAY + random.choice(days, count, p=random.dirichlet(np.full(len(days), 0.8)))
+    """They lie unevenly on up to 138 dates. A third come true, and each runs for up to six months.
+
+    Where they are many, a date's questions are a batch with a base rate of its own.
+    """
+    days = random.choice(365, min(count * 3 // 4, 138), replace=False)
+    day = random.choice(days, count, p=random.dirichlet(np.full(len(days), 0.8)))
+    dates = FIRST_DAY + day
     outcome_dates = dates + random.integers(3, 180, count)
     truth = random.standard_normal(count)
+    if count >= 5 * len(days):
+        truth = np.sqrt(0.6) * truth + np.sqrt(0.4) * random.standard_normal(365)[day]
     rows = pd.DataFrame(
         {
             "date": dates,

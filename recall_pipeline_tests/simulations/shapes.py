@@ -65,6 +65,7 @@ SHAPES = {
     ),
     "Yes/no questions that share hidden sectors": replace(QUESTIONS, sector=0.15),
     "Yes/no questions on one market, each asked once": replace(QUESTIONS, subjects=400, horizons=(1, 5), market=0.5),
+    "The same, with ten a day": replace(QUESTIONS, days=60, subjects=600, horizons=(1, 5), market=0.5),
 }
 
 

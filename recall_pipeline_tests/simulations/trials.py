@@ -352,7 +352,16 @@ TABLES = {
         f"{count} questions, {'named' if is_named else 'with no subject'}, a skill of {skill}": partial(
             question_trials.asked_once, count, skill, is_named
         )
-        for count, skill in ((184, 0), (184, 0.27), (184, 0.65), (43, 0), (43, 0.55))
+        for count, skill in (
+            (184, 0),
+            (184, 0.27),
+            (184, 0.65),
+            (43, 0),
+            (43, 0.55),
+            (900, 0),
+            (900, 0.12),
+            (900, 0.65),
+        )
         for is_named in (True, False)
     },
     "A steady skill with a drifting signal": {
