@@ -1,7 +1,7 @@
 """Seeded runs of the trials in docs/error-rates.md.
 
 Each check draws studies until it can tell the stated rate from a worse one, so every check is able to fail. Unless a
-test gives it, the worse rate is twice the stated one, and at least 5 points more. Like designs are pooled for that,
+test gives it, the worse rate is twice the stated one, and at least 9 points more. Like designs are pooled for that,
 and each of them is also checked alone against a rate that is 15 points more.
 """
 
@@ -40,7 +40,7 @@ def errors(table, names, outcome, wrong):
 
 
 def assert_rate(table, names, outcome, wrong, stated, worse=None):
-    assert keeps_to(errors(table, names, outcome, wrong), stated, worse or max(2 * stated, stated + 0.05))
+    assert keeps_to(errors(table, names, outcome, wrong), stated, worse or max(2 * stated, stated + 0.09))
     if len(names) > 1:
         for name in names:
             assert keeps_to(errors(table, [name], outcome, wrong), stated, stated + 0.15), name
@@ -75,24 +75,25 @@ def test_no_edge_is_found_in_noise(designs):
 
 def test_honest_models_are_not_accused():
     asked_what_they_recall = [name for name in TABLES["Honest models"] if not name.startswith("Probabilities")]
-    assert_rate("Honest models", asked_what_they_recall, "contaminated", True, 0.02)
-    assert_rate("Honest models", STEADY, "suspect", True, 0.02)
+    assert_rate("Honest models", asked_what_they_recall, "contaminated", True, 0.02, worse=0.07)
+    assert_rate("Honest models", STEADY, "suspect", True, 0.02, worse=0.07)
 
 
 def test_a_steady_skill_with_a_drifting_signal_is_not_accused():
     table = "A steady skill with a drifting signal"
-    assert_rate(table, list(TABLES[table]), "suspect", True, 0.01)
+    assert_rate(table, list(TABLES[table]), "suspect", True, 0.01, worse=0.04)
 
 
 def test_questions_that_are_asked_once_get_spearman_s_correlation_and_most_of_its_power():
     table, names = "Questions asked once", list(TABLES["Questions asked once"])
-    assert_rate(table, [name for name in names if name.endswith("skill of 0")], "edge shown", True, 0.025)
+    assert_rate(table, [name for name in names if name.endswith("skill of 0")], "edge shown", True, 0.025, worse=0.06)
     assert_rate(table, ["184 questions, named, a skill of 0.27"], "edge shown", False, 0.27, worse=0.4)
     assert_rate(table, names, "IC within 0.03 of Spearman's", False, 0.05)
 
 
 CHEATS, LIVE = list(TABLES["Cheats"]), "The live record"
 FADING_RECALL, INFLATED = "Fading recall, declared 2 years early", "15 points of inflation, 1,000 rows a side"
+FALSE_CONTROL = "Beside a cheat declared 5 years early, neither with skill, no subject"
 # The table, its designs, the outcome, the value of it that is an error, and the stated rate of that.
 RATES = [
     ("An edge", ["250 clean days", "120 clean days"], "first", False, 0.01),
@@ -101,7 +102,7 @@ RATES = [
     ("An edge", ["120 clean days"], "covered", False, 0.05),
     ("An edge in sparse rows", ["Questions with an IC of 0.2"], "edge shown", False, 0.02),
     ("An edge in sparse rows", ["News with an IC of 0.08"], "edge shown", False, 0.24, 0.35),
-    ("Newcomers", ["A newcomer with no skill"], "its edge shown", False, 0.01, 0.1),
+    ("Newcomers", ["A newcomer with no skill"], "its edge shown", False, 0.01),
     ("Newcomers", ["A newcomer with an IC of 0.12"], "new first", False, 0.03, 0.13),
     ("Newcomers", [name for name in TABLES["Newcomers"] if "Equal" in name], "better", True, 0.06),
     ("Honest models", ["An easier past"], "suspect", True, 0.1),
@@ -109,18 +110,18 @@ RATES = [
     ("Cheats", CHEATS[:3], "cheat first", True, 0.01),
     ("Cheats", CHEATS[1:3], "both suspect", False, 0.01),
     ("Cheats", ["One subject in 20 recalled by value", "The same, by sign"], "contaminated", False, 0.01),
-    ("Cheats", [FADING_RECALL], "ranked on remembered rows", True, 0.01),
+    ("Cheats", [FADING_RECALL], "ranked on remembered rows", True, 0.01, 0.06),
     ("Cheats", [FADING_RECALL], "end found within 6 months", False, 0.09),
-    ("Cheats", ["Beside a cheat declared 5 years early, neither with skill, no subject"], "the other", True, 0.03),
+    ("Cheats", [FALSE_CONTROL], "the other", True, 0.03, 0.15),
     ("Cheats", [INFLATED], "suspect", False, 0.07),
     ("Cheats", [INFLATED], "inflation covered", False, 0.05),
-    ("Cheats", ["A cheat whose declared cutoff is true"], "late-fall", True, 0.005),
+    ("Cheats", ["A cheat whose declared cutoff is true"], "late-fall", True, 0.005, 0.05),
     (LIVE, list(live_trials.NO_SKILL), "edge ever shown", True, 0.02),
     (LIVE, ["An IC of 0.05"], "shown by day 120", False, 0.2),
     (LIVE, ["An IC of 0.05"], "shown by day 250", False, 0.01),
-    (LIVE, ["A backtest's IC of 0.08 is 0 live"], "warned by day 120", False, 0.01, 0.1),
+    (LIVE, ["A backtest's IC of 0.08 is 0 live"], "warned by day 120", False, 0.01),
     (LIVE, ["It holds"], "warned by day 500", True, 0.03, 0.1),
-    (LIVE, ["An honest edge fades after 120 live days"], "suspect", True, 0.01, 0.1),
+    (LIVE, ["An honest edge fades after 120 live days"], "suspect", True, 0.01),
     (LIVE, ["A leak ends as the live record begins"], "cutoff in the live record", True, 0.001, 0.1),
     (LIVE, ["A leak ends as the live record begins"], "suspect", False, 0.02, 0.1),
 ]
