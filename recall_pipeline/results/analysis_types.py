@@ -47,9 +47,13 @@ class Tradable:
     residual: Residual | None = None
 
     @property
+    def covers_most_rows(self) -> bool:
+        return self.share >= 0.5
+
+    @property
     def is_decisive(self) -> bool:
         """Whether the advice rests on it. A minority of the rows must show either an edge or a fall."""
-        return self.share >= 0.5 or self.shows_edge or self.fall.lo > 0
+        return self.covers_most_rows or self.shows_edge or self.fall.lo > 0
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from recall_pipeline.results.analysis import with_analysis
 from recall_pipeline.results.exports import summary
 from recall_pipeline.stats.estimates import Interval
 from recall_pipeline.stats.ranks import centred
-from recall_pipeline_tests.simulations.advice_trials import foreseeing, world_with_a_gap
+from recall_pipeline_tests.simulations.advice_trials import edge_in, foreseeing, world_with_a_gap
 from recall_pipeline_tests.simulations.analysis_trials import result_of
 from recall_pipeline_tests.simulations.simulation import Design, World
 
@@ -170,6 +170,15 @@ def test_an_edge_in_the_overnight_gap_is_untradable():
     by_date = pd.DataFrame({"signal": models[1].backtest.signal, "session": session}).groupby(world.step)
     spearman = by_date.apply(lambda day: day["signal"].corr(day["session"], "spearman")).mean()
     assert table.loc["day", "tradable_ic"] == pytest.approx(spearman)
+
+
+@pytest.mark.slow
+def test_how_often_a_gap_and_an_even_edge_are_recommended():
+    gap, even = (
+        pd.DataFrame(edge_in(part, ic, seed) for seed in range(40)) for part, ic in (("gap", 0.07), ("day", 0.03))
+    )
+    assert gap["edge shown"].mean() >= 0.9
+    assert gap["recommended"].mean() <= 0.05 and even["recommended"].mean() >= 0.9
 
 
 def test_only_the_rows_with_a_tradable_return_count_for_it():

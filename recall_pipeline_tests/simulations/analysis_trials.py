@@ -159,7 +159,12 @@ def honest_edge(design, skill, seed):
     result = result_of(world, [world.model("m", 0, world.honest(skill))])
     if not result.leaderboard or not result.leaderboard.with_an_edge:
         return {"edge shown": False}
-    return {"edge shown": True, "refused, of those": not result.recommended}
+    failures = result.models[0].failures.keys()
+    return {
+        "edge shown": True,
+        "sent to a live test, of those": "live-test" in failures,
+        "refused otherwise, of those": bool(failures - {"live-test"}),
+    }
 
 
 TABLES = {

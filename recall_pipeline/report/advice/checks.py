@@ -146,9 +146,13 @@ def _tradable(model: ModelResult, result: Result) -> Finding | None:
 
 
 def _live_test(model: ModelResult, result: Result) -> Finding | None:
-    costs = model.analysis.advised_costs if model.analysis else None
-    if costs is None:
+    analysis = model.analysis
+    if analysis is None or analysis.advised_costs is None:
         return None
+    costs, stated = analysis.advised_costs, analysis.timing_costs or analysis.costs
+    if analysis.tradable and not analysis.tradable.covers_most_rows and stated:
+        # On a minority of the rows, chance alone often lifts an honest ratio over the limit.
+        costs = min(costs, stated, key=lambda each: each.gross_sharpe.value)
     sharpe = f"Its Sharpe ratio before costs is {middle(costs.gross_sharpe)}"
     if costs.gross_sharpe.value <= HIGHEST_BELIEVABLE_SHARPE:
         return passed(f"{sharpe}. Only one above {HIGHEST_BELIEVABLE_SHARPE} needs a live test.")
