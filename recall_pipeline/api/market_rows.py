@@ -10,10 +10,12 @@ from typing import Any
 import pandas as pd
 
 from recall_pipeline.errors import InputError
+from recall_pipeline.leaks.new_rows import hindsight_warnings
 from recall_pipeline.market.building import build_rows
 from recall_pipeline.market.options import OPTION_NAMES, row_options
 from recall_pipeline.market.read_log import ReadLog, counted
 from recall_pipeline.market.source_files import Source
+from recall_pipeline.text import printable
 
 log = logging.getLogger(__name__)
 Tables = pd.DataFrame | pd.Series | Path | str | Sequence[Any]
@@ -70,6 +72,8 @@ def make_rows(prices: Tables, texts: Tables | None = None, **options: Any) -> pd
         built = build_rows(as_sources(prices), text_sources, checked, read_log)
         rows = pd.DataFrame(list(built))
         log_reading(read_log, [with_keywords(note) for note in built.notes()])
+        for line in hindsight_warnings(built):
+            log.warning("%s", printable(line))
         built.require_some()
     except InputError as error:
         raise InputError(with_keywords(str(error))) from None
