@@ -1,6 +1,7 @@
 """Run a study through Dagster, from the command line or from Python."""
 
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -39,7 +40,10 @@ def run_study(
         # Dagster takes seconds to import, and an unchanged study doesn't need it.
         from recall_pipeline.orchestration.launch import launch_standalone
 
-        return launch_standalone(context, workload, overrides, set_up_process)
+        with warnings.catch_warnings():
+            # Dagster can't close its own event loop, which we don't use, while a notebook's is running.
+            warnings.filterwarnings("ignore", "coroutine 'BaseEventLoop.shutdown_asyncgens'", RuntimeWarning)
+            return launch_standalone(context, workload, overrides, set_up_process)
 
     return bring_up_to_date(context, model_ids, launch, files)
 

@@ -29,7 +29,9 @@ class Progress:
         if total:
             log.info("%s: %d %s to go", label, total, unit)
         if total and _is_watched():
-            self._bar = tqdm(desc=printable(label), total=total, unit=f" {unit}", delay=_SECONDS_BEFORE_A_BAR)
+            self._bar = tqdm(
+                desc=printable(label), total=total, unit=f" {unit}", delay=_SECONDS_BEFORE_A_BAR, mininterval=0.5
+            )
 
     def advance(self, count: int = 1) -> None:
         self._done += count
