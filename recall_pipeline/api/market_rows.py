@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -14,14 +14,14 @@ from recall_pipeline.leaks.new_rows import hindsight_warnings
 from recall_pipeline.market.building import build_rows
 from recall_pipeline.market.options import OPTION_NAMES, row_options
 from recall_pipeline.market.read_log import ReadLog, counted
-from recall_pipeline.market.source_files import Source
+from recall_pipeline.market.source_files import FileOrFrame
 from recall_pipeline.text import printable
 
 log = logging.getLogger(__name__)
-Tables = pd.DataFrame | pd.Series | Path | str | Sequence[Any]
+Tables: TypeAlias = pd.DataFrame | pd.Series | Path | str | Sequence[Any]
 
 
-def as_sources(tables: Tables | None) -> list[Source]:
+def as_sources(tables: Tables | None) -> list[FileOrFrame]:
     """Return one table or several as a list of DataFrames and paths."""
     if tables is None:
         return []

@@ -19,5 +19,6 @@ def hindsight_warnings(built: BuiltRows) -> list[str]:
     if not built.has_texts or not len(built):  # The prices in a prompt end at its entry.
         return []
     subjects = built.subjects[:: math.ceil(len(built) / _MOST_ROWS)]
-    rows = read_rows(pd.DataFrame(islice(rows_of(subjects, built.options.recipe), _MOST_ROWS)), Layout())
+    made = pd.DataFrame(islice(rows_of(subjects, built.options.recipe), _MOST_ROWS))
+    rows = read_rows(made, Layout(return_unit="fraction", zero_means="flat"))
     return warning_lines(find_hindsight(rows[~rows["is_open"]].reset_index(drop=True)))

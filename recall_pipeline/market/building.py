@@ -13,7 +13,7 @@ from recall_pipeline.market.notes import notes_on_open_rows, unused_options
 from recall_pipeline.market.options import RowOptions
 from recall_pipeline.market.prices.price_series import read_prices
 from recall_pipeline.market.read_log import ReadLog, abridged
-from recall_pipeline.market.source_files import Source
+from recall_pipeline.market.source_files import FileOrFrame
 from recall_pipeline.market.steps import step_rows
 from recall_pipeline.market.subject_rows import Row, SubjectRows, add_columns_of_the_prices, rows_of
 from recall_pipeline.market.texts import TextReader
@@ -89,7 +89,9 @@ class BuiltRows:
         return [*(prefix + line for line in advise_on_rows(resolved)), *survivors]
 
 
-def build_rows(prices: Sequence[Source], texts: Sequence[Source], options: RowOptions, read_log: ReadLog) -> BuiltRows:
+def build_rows(
+    prices: Sequence[FileOrFrame], texts: Sequence[FileOrFrame], options: RowOptions, read_log: ReadLog
+) -> BuiltRows:
     """Read the prices and any texts, and return their rows. `read_log` learns how each was read, even on an error."""
     recipe = options.recipe
     all_prices = read_prices(prices, options.prices, recipe, read_log)

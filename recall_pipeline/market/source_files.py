@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,10 +27,10 @@ _KNOWN = names.FIELDS | {*names.SUBJECTS, *names.TEXTS}
 _SUMMARY = r"(?i)^(total|sum|average|mean|count|highest|lowest|source|copyright|note)"
 
 
-Source = Path | pd.DataFrame
+FileOrFrame: TypeAlias = Path | pd.DataFrame
 
 
-def files_in(sources: Sequence[Source]) -> list[Source]:
+def files_in(sources: Sequence[FileOrFrame]) -> list[FileOrFrame]:
     """Return the DataFrames, and then each file once, with the files of a folder in its place."""
     files: list[Path] = []
     for path in (source for source in sources if isinstance(source, Path)):
@@ -60,7 +61,7 @@ def _header_score(date_names: set[str], cells: list[str], following: list[str]) 
     return score
 
 
-def open_table(source: Source, layout: FileLayout, prefix: str, read_log: ReadLog) -> InputTable:
+def open_table(source: FileOrFrame, layout: FileLayout, prefix: str, read_log: ReadLog) -> InputTable:
     if isinstance(source, Path) and source.suffix.lower() == ".xlsx":
         read_log.applied.add(f"{prefix}sheet")
     elif isinstance(source, Path) and source.suffix.lower() != ".parquet":
@@ -73,7 +74,7 @@ def open_table(source: Source, layout: FileLayout, prefix: str, read_log: ReadLo
     return table
 
 
-def subject_in_name(source: Source) -> str:
+def subject_in_name(source: FileOrFrame) -> str:
     """Return the subject that a file is named for. A DataFrame has none."""
     return unpacked_name(source).stem if isinstance(source, Path) else ""
 

@@ -14,7 +14,7 @@ from recall_pipeline.market.publication_times import PublicationTimes
 from recall_pipeline.market.read_log import ReadLog, abridged, counted, span
 from recall_pipeline.market.series import Series
 from recall_pipeline.market.source_files import (
-    Source,
+    FileOrFrame,
     date_column,
     drop_notes,
     files_in,
@@ -81,7 +81,7 @@ class TextReader:
             self._places.setdefault(subject_key(name), []).append(place)
         self._times = PublicationTimes(self.layout.timezone, self.prices.timezone, self.for_events, self.read_log)
 
-    def read(self, sources: Sequence[Source]) -> Texts:
+    def read(self, sources: Sequence[FileOrFrame]) -> Texts:
         given = {source for source in sources if isinstance(source, Path)}
         files = [self._file(file, isinstance(file, Path) and file not in given) for file in files_in(sources)]
         lines = pd.concat(files, ignore_index=True)
@@ -149,7 +149,7 @@ class TextReader:
         values = distinct(table.columns[table.header.index(name)])[0][:50_000].to_pylist()
         return any(len(cell) < 200 and self._subjects_in(cell) for cell in values)
 
-    def _file(self, source: Source, in_folder: bool) -> pd.DataFrame:
+    def _file(self, source: FileOrFrame, in_folder: bool) -> pd.DataFrame:
         layout = self.layout
         table = open_table(source, layout, "--text-", self.read_log)
         shared = None if layout.date_column else table.find([self.prices.date_column or ""])

@@ -18,7 +18,7 @@ from recall_pipeline.market.prices.price_columns import PriceColumns, find_price
 from recall_pipeline.market.prices.stated_returns import with_stated_returns
 from recall_pipeline.market.read_log import ReadLog, abridged, span
 from recall_pipeline.market.series import usual_spacing
-from recall_pipeline.market.source_files import Source, date_column, drop_notes, open_table, read_times
+from recall_pipeline.market.source_files import FileOrFrame, date_column, drop_notes, open_table, read_times
 from recall_pipeline.rows.labels import look_like_percentages, too_large_for
 from recall_pipeline.tables import names
 from recall_pipeline.tables.cells import Cells, distinct
@@ -94,7 +94,7 @@ def _long_table(
 
 
 def read_price_file(
-    source: Source, layout: PriceLayout, recipe: RowRecipe, only_name: str, kept: KeptValues, read_log: ReadLog
+    source: FileOrFrame, layout: PriceLayout, recipe: RowRecipe, only_name: str, kept: KeptValues, read_log: ReadLog
 ) -> pd.DataFrame:
     """Return a table of `subject`, `day`, any permanent `id`, and a column for each role, with NaN where missing.
 

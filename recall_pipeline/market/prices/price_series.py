@@ -28,13 +28,13 @@ from recall_pipeline.market.prices.value_checks import (
 from recall_pipeline.market.read_log import ReadLog, abridged
 from recall_pipeline.market.series import Lines, Prices, Series
 from recall_pipeline.market.sessions import Sessions
-from recall_pipeline.market.source_files import Source, files_in, subject_in_name
+from recall_pipeline.market.source_files import FileOrFrame, files_in, subject_in_name
 from recall_pipeline.tables.subjects import subject_key
 
 _ADJUSTING_ROLES = ("adjusted", "splits", "split_ratio", "divisor", "multiplier")
 
 
-def read_prices(sources: Sequence[Source], layout: PriceLayout, recipe: RowRecipe, read_log: ReadLog) -> Prices:
+def read_prices(sources: Sequence[FileOrFrame], layout: PriceLayout, recipe: RowRecipe, read_log: ReadLog) -> Prices:
     """Read files and folders of prices, and return a checked series for each subject and the benchmark."""
     files = files_in(sources)
     if not files:
@@ -76,7 +76,7 @@ def read_prices(sources: Sequence[Source], layout: PriceLayout, recipe: RowRecip
     return Prices(others, join_successive(benchmarks) if benchmarks else None, weekdays, sessions)
 
 
-def _require_subjects(sources: Sequence[Source], offered: list[str], wanted: list[str]) -> None:
+def _require_subjects(sources: Sequence[FileOrFrame], offered: list[str], wanted: list[str]) -> None:
     by_key = {subject_key(name): name for name in offered}
     for name in wanted:
         if subject_key(name) not in by_key:

@@ -16,7 +16,7 @@ from recall_pipeline.market.read_log import ReadLog, abridged, counted
 from recall_pipeline.market.series import LONGEST_DAILY_STEP, Prices, Series, is_regular, usual_spacing
 from recall_pipeline.market.sessions import require_close_time
 from recall_pipeline.market.signals.signal_trades import Signals, SignalTrades, neighbouring_returns, signal_trades
-from recall_pipeline.market.source_files import Source
+from recall_pipeline.market.source_files import FileOrFrame
 from recall_pipeline.market.trades import has_tradable_returns
 from recall_pipeline.rows.deadlines import read_deadlines
 from recall_pipeline.rows.imported.answer_columns import AnswerColumns, find_columns
@@ -53,7 +53,7 @@ class _Answers:
 
 
 def priced_answers(
-    source: Source, layout: Layout, prices: Sequence[Source], given: Mapping[str, Any], read_log: ReadLog
+    source: FileOrFrame, layout: Layout, prices: Sequence[FileOrFrame], given: Mapping[str, Any], read_log: ReadLog
 ) -> InputTable:
     """Return the table of answers with the prices' outcomes in place of any own, less the lines that can have none.
 
@@ -215,7 +215,7 @@ def _join(answers: _Answers, prices: Prices, options: RowOptions, read_log: Read
         for name, values in found.items():
             joined[name][lines[is_made]] = values[is_made]
         matches += _count_matches(answers.stated_returns[lines], series, trades, prices)
-    compared = np.count_nonzero(~np.isnan(answers.stated_returns + joined["return"]))
+    compared = int(np.count_nonzero(~np.isnan(answers.stated_returns + joined["return"])))
     if compared:
         read_log.note(_comparison(matches, compared))
     return joined
@@ -286,6 +286,6 @@ def _account(answers: _Answers, joined: dict[str, np.ndarray]) -> str:
     account = f"Each signal is known at the end of its day. Its return runs from that day's close, {answers.held}."
     if "tradable_return" in joined:
         account += " Its tradable_return starts at the next open."
-    if later := np.count_nonzero(joined["date"] > answers.signals.days):
+    if later := int(np.count_nonzero(joined["date"] > answers.signals.days)):
         account += f" {counted(later, 'answer(s)')} of a day with no close entered at the next price instead."
     return account
