@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from recall_pipeline.study.model_names import plain_name
+from recall_pipeline.study.model_names import plain_name, without_build
 from recall_pipeline.study.validators import last_day
 
 REGISTRY = Path(__file__).with_name("cutoffs.toml")
@@ -65,7 +65,8 @@ def known_cutoff(model_id: str, by_release: bool = False) -> KnownCutoff | None:
             return _cutoff_of(entry, by_release)
         if _matches(name, entry.get("redirected", [])):
             return replace(_cutoff_of(entry, by_release), redirected=True)
-    return None
+    plain = plain_name(model_id)
+    return None if without_build(plain) == plain else known_cutoff(without_build(plain), by_release)
 
 
 def _cutoff_of(entry: dict[str, Any], by_release: bool) -> KnownCutoff:
