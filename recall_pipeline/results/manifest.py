@@ -113,6 +113,8 @@ def to_repeat(path: Path, study_path: Path | None, out: Path) -> tuple[Path, Ove
     for source, line in [*sources, (study.reference, manifest.reference)]:
         if source and kind_of(source).runs_code:
             _require_same_code(path, study_path, source, line, is_named_by_user)
+        if source and source.provider and source.provider.api_key_call:
+            _require_same_code(path, study_path, source, None, is_named_by_user)
         if source and kind_of(source).has_weights and line and line.revision:
             with suppress(ModelError):
                 if weights.revision(source) == line.revision:

@@ -98,7 +98,8 @@ def load_study(path: Path, store: Store, overrides: Overrides | None = None) -> 
     overrides = overrides or Overrides()
     given = given_study(overrides.given) if overrides.given else None
     settings = given.settings if given else read_settings(path)
-    if path.name.lower() == AUDIT_STUDY and any(entry.call for entry in settings.models):
+    calls = [*(entry.call for entry in settings.models), *(each.api_key_call for each in settings.providers.values())]
+    if path.name.lower() == AUDIT_STUDY and any(calls):
         raise InputError(
             f"{path}: `audit` writes a study of this name to its output folder, so it may not name code. "
             "List Python models in a study with another name."

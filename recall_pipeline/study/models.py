@@ -85,10 +85,10 @@ def _by_name(name: str, settings: Settings) -> KnownCutoff | None:
 def _applies_to(known: KnownCutoff, name: str, source: Source) -> bool:
     """Return whether a known cutoff can be relied on for this source.
 
-    Any server can call its model gpt-4o, so a closed model's date holds only at its maker, under its maker's prefix,
-    or in a file of answers.
+    Any server can call its model gpt-4o, so a closed model's date holds only at its maker or a cloud, under its
+    maker's prefix, or in a file of answers.
     """
-    at_maker = bool(source.provider and known.maker and source.provider.maker == known.maker)
+    at_maker = bool(source.provider and known.maker and source.provider.serves(known.maker))
     return not known.closed or at_maker or "/" in plain_name(name) or source.predictions is not None
 
 

@@ -1,15 +1,18 @@
 """Where a hosted model lives, and the built-in providers."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PrivateAttr
 
+from recall_pipeline.study.python_code import PythonCode, find_code, module_and_function
 from recall_pipeline.study.validators import Section
 
 LOCAL = "local"
 PYTHON = "python"
+VARIABLE_IN_HEADER = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 
 
 def _plain_url(url: str) -> str:
@@ -35,6 +38,16 @@ def _holds_no_key(body: dict[str, Any]) -> dict[str, Any]:
     return body
 
 
+def _plain_headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch(r"[!-~](?:[ -~]*[!-~])?", value):
+            raise ValueError("must give each header a name and one line of plain text")
+        is_secret = re.search(r"(?i)auth|key|token|secret|password|cookie", name) or value.startswith("Bearer ")
+        if is_secret and not VARIABLE_IN_HEADER.search(value):
+            raise ValueError(f'is stored with the results, so it must hold no key; write {name} = "${{MY_VARIABLE}}"')
+    return headers
+
+
 Url = Annotated[str, AfterValidator(_plain_url)]
 ExtraBody = Annotated[dict[str, Any], AfterValidator(_holds_no_key)]
 
@@ -51,6 +64,8 @@ class Price(Section):
 class Provider(Section):
     base_url: Url
     api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = None
+    api_key_call: Annotated[str, AfterValidator(module_and_function)] | None = None
+    headers: Annotated[dict[str, str], AfterValidator(_plain_headers)] = Field(default_factory=dict)
     status_url: Url | None = None
     requests_per_minute: float = Field(default=60, gt=0)
     max_concurrency: int = Field(default=8, ge=1, le=256)
@@ -61,14 +76,32 @@ class Provider(Section):
     extra_body: ExtraBody = Field(default_factory=dict)
     price: Price | None = None
     batch: bool = False
+    # Private, so that no stored file can supply it: only the study that the user runs may name code.
+    _key_code: PythonCode | None = PrivateAttr(default=None)
+
+    @property
+    def key_code(self) -> PythonCode | None:
+        """The code behind `api_key_call`. A provider that was read back from an output folder has none."""
+        # Pydantic's own look-up of a private attribute is slow, and this is read for every request.
+        return self._key_code if self.api_key_call else None
+
+    def find_key_code(self, home: Path) -> None:
+        if self.api_key_call:
+            self._key_code = find_code(self.api_key_call, home)
 
     @property
     def maker(self) -> str | None:
         """Return the maker whose own API this is, as the registry of cutoffs names it, or None."""
         return next((maker for domain, maker in _MAKERS.items() if self.is_at(domain)), None)
 
+    def serves(self, maker: str) -> bool:
+        """Return whether a name of this maker's can be believed here: at its own API, or at a cloud that resells it."""
+        return self.maker == maker or (maker == "anthropic" and any(map(self.is_at, _CLOUDS)))
+
     def is_at(self, domain: str | None) -> bool:
-        return f".{urlsplit(self.base_url).hostname}".endswith(f".{domain}")
+        # Vertex joins its region to its name with a dash.
+        host = re.sub(r"^[a-z\d-]+-(?=aiplatform\.googleapis\.com$)", "", urlsplit(self.base_url).hostname or "")
+        return f".{host}".endswith(f".{domain}")
 
 
 class PythonLimits(Section):
@@ -95,6 +128,7 @@ _MAKERS = {
     "api.z.ai": "zai",
     "open.bigmodel.cn": "zai",
 }
+_CLOUDS = ("aiplatform.googleapis.com", "services.ai.azure.com")
 _OWN_SERVER = {"requests_per_minute": 60_000, "max_calls": 1_000_000}
 
 PRESETS: dict[str, dict[str, Any]] = {

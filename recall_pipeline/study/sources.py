@@ -35,6 +35,7 @@ _OWN_FIELDS = {
     "top_logprobs": _BY_THE_PROBE,
     "echo": _BY_THE_PROBE,
 }
+_IGNORED_BY_ANTHROPIC = ("reasoning_effort", "response_format", "service_tier")
 _NO_PART_OF_IDENTITY = {"id", "folder", "predictions", "provider", "provider_name", "extra_body", "python_limits"}
 # These are part of an identity only where they are set, so that a model without them keeps its stored table.
 _OPTIONAL_IN_IDENTITY = ("scale", "call", "timezone")
@@ -83,6 +84,17 @@ class Source(Section):
     def added_fields(self) -> dict[str, Any]:
         """The model's `extra_body` over its provider's."""
         return merged(self.provider.extra_body if self.provider else {}, self.extra_body)
+
+    @property
+    def ignored_fields(self) -> list[str]:
+        """Those of `added_fields` that the provider accepts and makes no use of."""
+        at_anthropic = self.provider is not None and self.provider.maker == "anthropic"
+        return [name for name in _IGNORED_BY_ANTHROPIC if at_anthropic and name in self.added_fields]
+
+    @property
+    def service_tier(self) -> str | None:
+        tier = self.added_fields.get("service_tier")
+        return str(tier) if tier and "service_tier" not in self.ignored_fields else None
 
     @property
     def budget(self) -> tuple[float, float]:
@@ -147,6 +159,7 @@ def resolve_source(entry: ModelEntry, settings: Settings, home: Path) -> Source:
     provider = settings.provider(entry.provider)
     if provider:
         _require_no_ignored_field(entry, provider)
+        provider.find_key_code(home)
     batch = entry.batch
     if batch is None:
         batch = provider is not None and bool(provider.batch)

@@ -1,5 +1,8 @@
+import json
 import os
 import shutil
+import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,9 +16,11 @@ from recall_pipeline import ModelError, open_model
 from recall_pipeline.backends.protocol import TOO_LONG, Ask
 from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.errors import BudgetExceeded
+from recall_pipeline.study.cutoffs import known_cutoff
 from recall_pipeline_tests.backends.gguf_writer import write_gguf
 from recall_pipeline_tests.backends.hosted_support import answers, source_of
 from recall_pipeline_tests.support.common import absent, command, files_holding, free_port, program, running, wait_until
+from recall_pipeline_tests.support.stand_in import Pretender
 from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 pytestmark = pytest.mark.slow
@@ -23,6 +28,7 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # On a busy machine, threads that spin for each other are many times slower than one.
 SMALL = ["-c", 512, "--threads", 1]
 KEY = "real-server-test-key"
+CHATML = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
 
 
 @contextmanager
@@ -56,6 +62,23 @@ def llama_server(gguf):
         yield provider | {"api_key_env": "LAB_KEY"}
 
 
+@pytest.fixture(scope="module")
+def ollama(gguf, tmp_path_factory):
+    """Ollama, with SmolLM2 under the name "smol" and a context of 1,024 tokens."""
+    folder, host = tmp_path_factory.mktemp("ollama"), f"127.0.0.1:{free_port()}"
+    settings = {"HOME": str(folder), "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+    (folder / "Modelfile").write_text(
+        f'FROM {gguf(False)}\nTEMPLATE """{CHATML}"""\nPARAMETER num_ctx 1024\nPARAMETER num_thread 1\n'
+    )
+    with running([program("ollama"), "serve"], folder / "log", env=os.environ | settings):
+        wait_until(lambda: requests.get(f"http://{host}/v1/models", timeout=5).ok)
+        subprocess.run(
+            ["ollama", "create", "smol"], cwd=folder, env=os.environ | settings, check=True, capture_output=True
+        )
+        yield {"base_url": f"http://{host}/v1", "requests_per_minute": 60_000, "max_concurrency": 1}
+    shutil.rmtree(folder)
+
+
 def echo_server(weights):
     python = os.environ.get("TESTS_ECHO_PYTHON") or absent("llama-cpp-python (TESTS_ECHO_PYTHON)")
     small = ["--n_ctx", 512, "--n_threads", 1, "--n_threads_batch", 1]
@@ -72,6 +95,52 @@ def test_a_study_on_llama_server(tmp_path, llama_server):
     assert (records["loss"] > 0).all()
     assert records["p_memorized"].between(0, 1).all()
     assert not files_holding(tmp_path, KEY)
+
+
+@pytest.mark.parametrize("served_by", ["llama_server", "ollama"])
+def test_a_schema_makes_a_small_model_answer(tmp_path, request, monkeypatch, served_by):
+    monkeypatch.setenv("LAB_KEY", KEY)
+    model = open_backend(source_of(request.getfixturevalue(served_by), id="smol", max_tokens=32), tmp_path)
+    found = answers(model, Ask([f"EUR/JPY closed at 124.{day}, then at 125.{day}. It went" for day in range(10, 14)]))
+    assert "JSON schema" in model.abilities().detail
+    assert all(each.signal is not None and each.content.lstrip().startswith("{") for each in found)
+
+
+def test_ollama_s_truncation_of_prices_is_caught(tmp_path, ollama):
+    prices = [" ".join(f"{1234.56 + day:.2f}" for day in range(count)) for count in (20, 140)]
+    model = open_backend(source_of(ollama, id="smol", max_tokens=1, evidence="none"), tmp_path)
+    assert [each.problem == TOO_LONG for each in answers(model, Ask(prices))] == [False, True]
+
+
+@pytest.mark.skipif(
+    "TESTS_LITELLM" not in os.environ, reason="set TESTS_LITELLM to the litellm program of litellm[proxy]"
+)
+def test_litellm_with_an_alias_that_leads_to_a_newer_model_and_is_then_swapped(tmp_path, server):
+    """It is run by hand, since the proxy takes minutes to install and needs an environment of its own."""
+    port = free_port()
+    provider = {"base_url": f"http://127.0.0.1:{port}/v1", "requests_per_minute": 60_000, "api_key_env": "LAB_KEY"}
+    server.models |= {"gpt-5.4": Pretender(), "gpt-5.5": Pretender()}
+    models = [{"id": "openai/gpt-4o", "provider": "lab"}]
+
+    def run(behind, rows):
+        route = {"model": f"openai/{behind}", "api_base": server.url, "api_key": "none"}
+        config = {"model_list": [{"model_name": "openai/gpt-4o", "litellm_params": route}]}
+        (tmp_path / "config.yaml").write_text(json.dumps(config))
+        options = ["--config", tmp_path / "config.yaml", "--host", "127.0.0.1", "--port", port, "--telemetry", "False"]
+        env = {"HOME": str(tmp_path), "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": f"sk-{KEY}"}
+        study = write_study(tmp_path, made_up_rows(rows), models=models, providers={"lab": provider})
+        with running([os.environ["TESTS_LITELLM"], *options], tmp_path / "log", env=env):
+            wait_until(lambda: requests.get(f"http://127.0.0.1:{port}/health/liveliness", timeout=5).ok)
+            arguments = [sys.executable, "-m", "recall_pipeline", "run", study, "--out", tmp_path / "out"]
+            return subprocess.run(arguments, env=os.environ | {"LAB_KEY": f"sk-{KEY}"}, capture_output=True, text=True)
+
+    first = run("gpt-5.4", 10)
+    assert first.returncode == 0, first.stderr
+    summary = pd.read_csv(tmp_path / "out" / "summary.csv")
+    assert summary["cutoff"].tolist() == [str(known_cutoff("gpt-5.4").day)]
+    second = run("gpt-5.5", 12)
+    assert second.returncode != 0
+    assert "as openai/gpt-5.5, but its stored replies came from openai/gpt-5.4" in second.stderr
 
 
 def test_llama_server_s_refusals(tmp_path, llama_server, monkeypatch):

@@ -69,6 +69,6 @@ def test_a_study_goes_on_without_it_and_shows_the_reply(server, tmp_path):
     result, found = results_of(hosted_study(tmp_path, server, made_up_rows(170), recall={"max_rows": 20}))
     assert [model.model for model in result.ranked] == ["m"]
     assert "parse-unreliable" in found["rambler"].warnings
-    assert sum(seen.body["model"] == "rambler" for seen in server.seen) == 4 + 40
+    assert sum(seen.body["model"] == "rambler" for seen in server.seen) == 5 + 40
     assert records_of(tmp_path, "rambler")["problem"].notna().all()
     assert "weather" in (tmp_path / "out" / "report.html").read_text()

@@ -83,7 +83,7 @@ def study(finished, tmp_path):
 def test_an_exception_costs_one_row_until_the_next_run(study):
     folder = study.parent
     assert records_of(folder, "agent")["problem"].dropna().tolist() == [
-        "it raised ConnectionError at line 9 of agent.py"
+        "it raised ConnectionError at line 9 of agent.py (Bearer [key])"
     ]
     assert not files_holding(folder, "sk-SECRET")
     (folder / "outage").unlink()

@@ -8,7 +8,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from email import message_from_bytes
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -24,13 +24,17 @@ def coin(name: str, prompt: str) -> int:
 
 @dataclass
 class Pretender:
-    """`answer` gives a direction or a whole reply. `echo` is a layout (B, C, D), "ignored", "shifted" or None."""
+    """`answer` gives a direction or a whole reply. `echo` is a layout (B, C, D), "ignored", "shifted" or None.
+
+    With `in_schema`, it enforces a JSON schema, and that gives the fields of its reply to a prompt.
+    """
 
     answer: Callable[[str], int | str] | None = None
     remembers: Callable[[str], bool] = lambda prompt: False
     logprobs: str | None = "sane"
     echo: str | None = None
     answers_as: str | None = None
+    in_schema: Callable[[str], dict] | None = None
 
 
 @dataclass
@@ -40,6 +44,7 @@ class Seen:
     body: dict | None
     key: str | None
     port: int
+    headers: dict[str, str] = field(default_factory=dict)
 
     @property
     def text(self) -> str:
@@ -84,6 +89,17 @@ def chat_reply(name: str, model: Pretender, prompt: str, width: int) -> dict:
         choice["logprobs"] = {"content": items}
     usage = {"prompt_tokens": len(split_tokens(prompt)), "completion_tokens": len(split_tokens(content))}
     return {"model": model.answers_as or name, "choices": [choice], "usage": usage}
+
+
+def _held_to_schema(model: Pretender, seen: Seen) -> Pretender:
+    if not model.in_schema or "response_format" not in seen.body:
+        return model
+    wanted = model.in_schema(seen.prompt)
+    fields = {}
+    for name, kind in seen.body["response_format"]["json_schema"]["schema"]["properties"].items():
+        choices = kind.get("enum")
+        fields[name] = choices[0] if choices and wanted.get(name) not in choices else wanted.get(name, 0)
+    return replace(model, answer=lambda prompt: json.dumps(fields))
 
 
 def echo_reply(name: str, model: Pretender, body: dict) -> dict | None:
@@ -137,7 +153,7 @@ class _Handler(BaseHTTPRequestHandler):
             sent = _form(kind, raw)
         elif raw:
             sent = json.loads(raw)
-        seen = Seen(time.monotonic(), self.path, sent, key, self.client_address[1])
+        seen = Seen(time.monotonic(), self.path, sent, key, self.client_address[1], dict(self.headers))
         status, body, headers = self.server.respond(seen)
         if not status:
             self.close_connection = True
@@ -211,7 +227,7 @@ class StandIn(ThreadingHTTPServer):
             return 404, {"error": {"message": f"The model {name} does not exist"}}, {}
         if seen.path.endswith("/chat/completions"):
             width = int(seen.body.get("top_logprobs") or seen.body.get("logprobs") or 0)
-            reply = chat_reply(name, self.models[name], seen.prompt, width)
+            reply = chat_reply(name, _held_to_schema(self.models[name], seen), seen.prompt, width)
             self.billed.append((reply["usage"], batched))
             return 200, reply, {}
         reply = echo_reply(name, self.models[name], seen.body)

@@ -7,7 +7,7 @@ from recall_pipeline.backends.cache.replies import Reply, ReplyCache
 from recall_pipeline.backends.hosted.compact_replies import compact_copy
 from recall_pipeline.backends.hosted.http import faults
 from recall_pipeline.backends.hosted.http.completion import Completion, decode_completion
-from recall_pipeline.backends.hosted.model_identity import is_other_model
+from recall_pipeline.backends.hosted.model_identity import ExpectedModel
 from recall_pipeline.backends.hosted.request_templates import Call, RequestTemplate
 from recall_pipeline.backends.parsing.visible_text import is_still_reasoning
 from recall_pipeline.backends.waiting import Waiter
@@ -36,7 +36,7 @@ def _describe(reply: Reply, with_copy: bool = True) -> tuple[str, bytes | None]:
     if status != 200:
         return f"{status} ", None
     kind = _OUT_OF_TOKENS if ran_out_while_reasoning(completion) else _COMPLETE
-    return f"{kind} {completion.model or ''}", compact_copy(completion) if with_copy else None
+    return f"{kind} {completion.answered_as or ''}", compact_copy(completion) if with_copy else None
 
 
 @dataclass
@@ -65,7 +65,7 @@ class CacheMisses:
 class _MissFinder:
     """Sorts calls into `misses` by their replies' notes, which come from the cache's index or from the replies."""
 
-    def __init__(self, cache: ReplyCache, expected_model: str, waiter: Waiter, use_index: bool) -> None:
+    def __init__(self, cache: ReplyCache, expected_model: ExpectedModel, waiter: Waiter, use_index: bool) -> None:
         self._cache = cache
         self._expected_model = expected_model
         self._use_index = use_index
@@ -94,7 +94,7 @@ class _MissFinder:
         for key in self._keys_to_inspect(prompts, absent):
             call = Call(request, key, prompts[key])
             kind, _, answered_as = self._notes.get(key, self._usual_note).partition(" ")
-            if key in absent or is_other_model(self._expected_model, answered_as):
+            if key in absent or self._expected_model.differs_from(answered_as):
                 unasked.append(call)
             elif kind == _OUT_OF_TOKENS:
                 reply = self._cache.get(key)
@@ -111,7 +111,7 @@ class _MissFinder:
     def _keys_to_inspect(self, prompts: dict[bytes, str], absent: set[bytes]) -> list[bytes]:
         """Return, in their order, the keys that may lack a complete reply from the expected model."""
         usual_model = self._usual_note.partition(" ")[2]
-        if is_other_model(self._expected_model, usual_model):
+        if self._expected_model.differs_from(usual_model):
             return list(prompts)
         unusual = absent | (prompts.keys() & self._notes.keys())
         if not unusual:
@@ -130,7 +130,7 @@ class _MissFinder:
 
 def find_cache_misses(
     cache: ReplyCache,
-    expected_model: str,
+    expected_model: ExpectedModel,
     wanted: Iterable[tuple[RequestTemplate, Iterable[str], Answered]],
     waiter: Waiter,
     use_index: bool = True,

@@ -1,5 +1,7 @@
 """A model behind an OpenAI-compatible server."""
 
+import logging
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -22,15 +24,19 @@ from recall_pipeline.backends.hosted.costs.cost_estimates import CostEstimator
 from recall_pipeline.backends.hosted.http import keys
 from recall_pipeline.backends.hosted.http.client import Client
 from recall_pipeline.backends.hosted.http.completion import decode_completion
+from recall_pipeline.backends.hosted.later_probes import LaterProbes
 from recall_pipeline.backends.hosted.probe import Probe, ProbeResult
 from recall_pipeline.backends.hosted.prompt_cache import PromptCache
-from recall_pipeline.backends.hosted.request_templates import CHAT, Call, RequestTemplate
-from recall_pipeline.backends.hosted.row_reader import RowReader
+from recall_pipeline.backends.hosted.request_templates import CHAT, Call, RequestTemplate, provider_for
+from recall_pipeline.backends.hosted.row_reader import Findings, RowReader
 from recall_pipeline.backends.hosted.sending import Sender
-from recall_pipeline.backends.parsing.forms import instructions_for, parsers_for
+from recall_pipeline.backends.parsing.forms import instructions_for, parsers_for, schemas_for
 from recall_pipeline.backends.protocol import Abilities, Ask, Backend, Exchange, Form, Prediction, Quote
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.study.sources import Source
+from recall_pipeline.text import printable
+
+log = logging.getLogger(__name__)
 
 
 class HostedModel(Backend):
@@ -40,7 +46,8 @@ class HostedModel(Backend):
         assert source.provider
         self.model = source.id
         self._source = source
-        self._provider = source.provider
+        self._provider = provider_for(source)
+        keys.KeyFunction.of(self._provider)  # A function that can't be imported stops the study before any call.
         self._limits = limits
         self._budget = Budget(counters.of(source.provider_name, limits), source)
         self._billing = Billing(source, self._budget)
@@ -48,6 +55,8 @@ class HostedModel(Backend):
         redact = partial(keys.redact_reply, provider=source.provider)
         self.cache = ReplyCache(cache, source.provider.base_url, source.name, source.revision, redact=redact)
         self._parsers = parsers_for(source)
+        self._schemas = schemas_for(source)
+        self._providers_seen: set[str] = set()
         self._arrivals = Arrivals(lambda prompts: self.on_stored(prompts))
 
     def _connect(self) -> Client:
@@ -70,7 +79,9 @@ class HostedModel(Backend):
         parse = self._parsers["direction"]
         probe_result = Probe(self._source, self._connect(), self.cache, parse, self._fetch_lock).run()
         self._billing.note_probe(
-            probe_result.expected_model, probe_result.control(CHAT).body, decode_completion(probe_result.reply.body)
+            probe_result.abilities.answered_as or self._source.name,
+            probe_result.control(CHAT).body,
+            decode_completion(probe_result.reply.body),
         )
         return probe_result
 
@@ -87,8 +98,29 @@ class HostedModel(Backend):
             for form, text in instructions_for(self._source).items()
         }
 
+    @cached_property
+    def _later_probes(self) -> LaterProbes:
+        probe_result = self.probe_result
+        return LaterProbes(self._source, probe_result.chat, probe_result.question, self.cache, self._connect)
+
+    @cached_property
+    def _abilities(self) -> Abilities:
+        abilities = self.probe_result.abilities
+        if not abilities.readable and self._later_probes.enforces_schema(may_ask=True):
+            detail = f"{abilities.detail}; a reply that can't be read is asked for again with a JSON schema"
+            return replace(abilities, readable=True, detail=detail)
+        return abilities
+
     def abilities(self) -> Abilities:
-        return self.probe_result.abilities
+        return self._abilities
+
+    def notice(self) -> str:
+        ignored = " and ".join(self._source.ignored_fields)
+        if not ignored:
+            return ""
+        return (
+            f"{self._source.provider_name} ignores {ignored}, so variants that differ only in that share their replies"
+        )
 
     def _requests(self, ask: Ask) -> tuple[RequestTemplate | None, RequestTemplate | None]:
         """Return the chat request and the echo request that an ask needs, with None for one that it doesn't."""
@@ -114,26 +146,65 @@ class HostedModel(Backend):
     def quote(self, asks: Sequence[Ask]) -> Quote:
         """Estimate the cost of `fetch`. Refused rows are left out, since asking again is free unless it now works."""
         misses = self._cache_misses(asks)
-        return self._quote([*misses.new, *misses.crashed, *misses.higher_limit])
+        return self._quote([*misses.new, *misses.crashed, *misses.higher_limit, *self._likely_retries(asks, misses)])
 
     def require_budget(self, asks: Sequence[Ask]) -> None:
         misses = self._cache_misses(asks)
-        quote = self._quote([*misses.new, *misses.crashed])
+        quote = self._quote([*misses.new, *misses.crashed, *self._likely_retries(asks, misses)])
         self._budget.require(quote.calls, quote.usd)
+
+    def _survey(self, asks: Sequence[Ask]) -> Findings:
+        """Read the stored answers to these asks, and return what they show."""
+        findings = Findings()
+        for ask in asks:
+            if ask.answers:
+                deque(self._read(replace(ask, tokens=False), findings), maxlen=0)
+        return findings
+
+    def _likely_retries(self, asks: Sequence[Ask], misses: CacheMisses) -> list[Call]:
+        """Return the calls with a schema that are due, and as many new calls as are likely to need one too."""
+        findings = self._survey(asks)
+        share = findings.unreadable / findings.replies if findings.replies else 0
+        if not findings.replies and not self.probe_result.abilities.readable:
+            share = 1
+        if not share or not self._later_probes.enforces_schema(may_ask=True):
+            return []
+        chats = [call for call in misses.new if call.request.path == CHAT]
+        return [*findings.retries.values(), *chats[: round(share * len(chats))]]
 
     def fetch(self, asks: Sequence[Ask]) -> None:
         missing = self._cache_misses(asks).prompts
-        if not missing:
-            return
-        asks = [replace(ask, prompts=[prompt for prompt in ask.prompts if prompt in missing]) for ask in asks]
-        with self._fetch_lock():
-            try:
-                self._fetch(asks)
-            finally:
-                self._billing.report_losses()
-                self._arrivals.report()
+        try:
+            has_new_calls = False
+            if missing:
+                with self._fetch_lock():
+                    has_new_calls = self._fetch(_only(asks, missing))
+            self._follow_up(asks, has_new_calls)
+        finally:
+            self._billing.report_losses()
+            self._arrivals.report()
 
-    def _fetch(self, asks: Sequence[Ask]) -> None:
+    def _follow_up(self, asks: Sequence[Ask], has_new_calls: bool) -> None:
+        """Do what the replies call for: look for truncation, and ask again with a schema where they can't be read."""
+        findings = self._survey(asks)
+        if findings.longest_prompt_bytes:
+            self._later_probes.look_for_truncation(findings.longest_prompt_bytes)
+        if findings.retries and self._later_probes.enforces_schema(may_ask=True):
+            with self._fetch_lock():
+                # Another run may have made some meanwhile, and some rows may have proved too long.
+                retries = self._survey(_only(asks, {call.prompt for call in findings.retries.values()})).retries
+                self._send_further(list(retries.values()), has_new_calls)
+        if len(findings.providers) > 1 and not findings.providers.keys() <= self._providers_seen:
+            self._providers_seen |= findings.providers.keys()
+            log.warning(
+                "%s: its replies came from several providers, whose weights may be quantised differently: %s. To keep "
+                'to one, set extra_body = { provider = { only = ["NAME"] } }, which asks every row again.',
+                self.model,
+                printable(", ".join(f"{name} ({count})" for name, count in findings.providers.most_common())),
+            )
+
+    def _fetch(self, asks: Sequence[Ask]) -> bool:
+        """Send the calls that the cache lacks, and return whether any of them had never been sent."""
         before = self._cache_misses(asks)
         has_new_calls = bool(before.new or before.crashed)
         if has_new_calls:
@@ -143,11 +214,16 @@ class HostedModel(Backend):
         tried: set[bytes] = set()
         while higher_limit := [call for call in self._cache_misses(asks).higher_limit if call.key not in tried]:
             tried.update(call.key for call in higher_limit)
-            paid_for = self._in_pending_batches()
-            if has_new_calls or self._uses_batches or any(call.key in paid_for for call in higher_limit):
-                self._send(higher_limit)
-            else:  # A finished study must run again even if the server is down.
-                self._sender(self._connect()).ask_again(higher_limit)
+            self._send_further(higher_limit, has_new_calls)
+        return has_new_calls
+
+    def _send_further(self, calls: Sequence[Call], has_new_calls: bool) -> None:
+        """Send calls whose rows have a reply already."""
+        paid_for = self._in_pending_batches()
+        if has_new_calls or self._uses_batches or any(call.key in paid_for for call in calls):
+            self._send(calls)
+        else:  # A finished study must run again even if the server is down.
+            self._sender(self._connect()).ask_again(calls)
 
     def _sender(self, client: Client) -> Sender:
         return Sender(self._source, client, self.cache, self.probe_result, self._arrivals)
@@ -171,11 +247,23 @@ class HostedModel(Backend):
         self._sender(client).send(direct, crashed)
 
     def read(self, ask: Ask) -> Iterator[Prediction]:
+        return self._read(ask, Findings())
+
+    def _read(self, ask: Ask, findings: Findings) -> Iterator[Prediction]:
         chat, echo = self._requests(ask)
         evidence = self.abilities().evidence
-        key = keys.key_if_any(self._provider)
         needs_reply_tokens = ask.tokens and evidence == "reply"
-        reader = RowReader(self.cache, self.probe_result.expected_model, self._estimator, key, self._parsers[ask.form])
+        reader = RowReader(
+            self.cache,
+            self.probe_result.expected_model,
+            self._estimator,
+            keys.known_keys(self._provider),
+            self._parsers[ask.form],
+            self._schemas[ask.form],
+            awaits_retries=ask.answers and self._later_probes.enforces_schema(may_ask=False),
+            truncated_lengths=self._later_probes.truncated_lengths(),
+            findings=findings,
+        )
         chats = self.cache.compact_replies(list(map(chat.key_of, ask.prompts))) if chat else repeat(None)
         echoes = self.cache.replies(list(map(echo.key_of, ask.prompts))) if echo else repeat(None)
         for prompt, chat_reply, echo_reply in zip(ask.prompts, chats, echoes, strict=False):
@@ -187,6 +275,10 @@ class HostedModel(Backend):
             if ask.tokens and evidence == "none":
                 prediction.problem = prediction.problem or "the model gives no log-probabilities"
             yield prediction
+
+
+def _only(asks: Sequence[Ask], prompts: set[str]) -> list[Ask]:
+    return [replace(ask, prompts=[prompt for prompt in ask.prompts if prompt in prompts]) for ask in asks]
 
     def exchanges(self, ask: Ask) -> list[Exchange]:
         prompt, found = ask.prompts[0], []

@@ -14,7 +14,7 @@ from recall_pipeline.backends.hosted.http import faults
 from recall_pipeline.backends.hosted.http.client import Client, NoReply
 from recall_pipeline.backends.hosted.http.completion import Completion, decode_completion
 from recall_pipeline.backends.hosted.http.logprobs import echoed_tokens, reply_tokens
-from recall_pipeline.backends.hosted.model_identity import require_same_model
+from recall_pipeline.backends.hosted.model_identity import ExpectedModel
 from recall_pipeline.backends.hosted.request_templates import (
     CHAT,
     ECHO,
@@ -22,6 +22,7 @@ from recall_pipeline.backends.hosted.request_templates import (
     MAX_TOKENS_TO_REASON,
     Call,
     RequestTemplate,
+    keyed_field_choices,
 )
 from recall_pipeline.backends.parsing.forms import ParseAnswer
 from recall_pipeline.backends.protocol import Abilities, LogprobKind, Tokens
@@ -29,6 +30,7 @@ from recall_pipeline.errors import ModelError, Stopped, TransitError, UnusableMo
 from recall_pipeline.study.entries import YES_NO_INSTRUCTION
 from recall_pipeline.study.model_names import same_model, snapshot_day
 from recall_pipeline.study.sources import Source
+from recall_pipeline.text import printable
 
 QUESTION = "A company's profit doubled and it raised its forecast. Its share price went"
 YES_NO_QUESTION = "A company's profit doubled and it raised its forecast. Will its share price rise?"
@@ -50,7 +52,7 @@ class ProbeResult:
     """The requests that the model accepts, the name that it answers under, and its reply to the probe's question."""
 
     abilities: Abilities
-    expected_model: str
+    expected_model: ExpectedModel
     chat: RequestTemplate
     echo: RequestTemplate | None
     question: str
@@ -83,7 +85,8 @@ class Probe:
         self._parse = parse
         self._question = YES_NO_QUESTION if source.answers.instruction == YES_NO_INSTRUCTION else QUESTION
         self._refusals: list[tuple[bytes, Reply]] = []
-        self._expected_model: str | None = None
+        self._expected_model = ExpectedModel(None)
+        self._keyed_fields = source.added_fields
         self._fetch_lock = fetch_lock
         self._held = ExitStack()
         self._holds_lock = False
@@ -91,6 +94,7 @@ class Probe:
         self._asks_logprobs = source.evidence != "none"
 
     def run(self) -> ProbeResult:
+        self._choose_keyed_fields()
         with self._held:
             chat, reply = self._find_chat()
             echo, echo_problem = self._find_echo(chat) if self._source.evidence == "auto" else (None, "not tried")
@@ -110,9 +114,19 @@ class Probe:
         detail = f"prompt logprobs: {echo_problem or 'yes'}; reply logprobs: {logprobs_problem or 'yes'}"
         if "reasoning_effort" in chat.parameters:
             detail += ", with reasoning off"
-        expected_model = completion.model or self._source.name
-        abilities = Abilities(evidence, detail, self._readable(completion), False, completion.model, expected_model)
-        return ProbeResult(abilities, expected_model, chat, echo, self._question, reply)
+        if isinstance(completion.provider, str):
+            detail += f"; served by {printable(completion.provider)}"
+        answered_as = completion.answered_as or self._source.name
+        abilities = Abilities(evidence, detail, self._readable(completion), False, completion.model, answered_as)
+        return ProbeResult(abilities, ExpectedModel(answered_as, completion.model), chat, echo, self._question, reply)
+
+    def _choose_keyed_fields(self) -> None:
+        """Settle on the first choice of fields under which the cache holds a probe's reply, or else on the last."""
+        limit = self._source.max_tokens or MAX_TOKENS
+        for fields in keyed_field_choices(self._source):
+            self._keyed_fields = fields
+            if self._stored_choice(limit, logprobs=True) or self._stored_choice(limit, logprobs=False):
+                return
 
     def _readable(self, completion: Completion) -> bool:
         return self._parse(completion.content, completion.cut_off).direction is not None
@@ -140,14 +154,14 @@ class Probe:
             self._refusals.append((key, reply._replace(body=_ABOUT_PARAMETERS)))
             return reply
         self._has_new_reply = True
-        answered_as = decode_completion(reply.body).model
+        completion = decode_completion(reply.body)
         expected_model = self._expected_model
-        if not expected_model and stored:
-            expected_model = decode_completion(stored.body).model
-        if expected_model:
-            require_same_model(self._source, expected_model, answered_as)
-        elif answered_as:
-            self._require_model_is_served(request, answered_as)
+        if not expected_model.name and stored:
+            expected_model = _model_of(stored)
+        if expected_model.name:
+            expected_model.require(self._source, completion.answered_as)
+        elif completion.model:
+            self._require_model_is_served(request, completion.model)
         self._cache.put([*self._refusals, (key, reply)], replace=True)
         self._refusals.clear()
         return reply
@@ -157,7 +171,7 @@ class Probe:
         if stored.status != 200:
             return request.path == ECHO and stored.status in _ACCOUNT_STATUSES
         completion = decode_completion(stored.body)
-        if self._expected_model and completion.model and not same_model(completion.model, self._expected_model):
+        if self._expected_model.differs_from(completion.answered_as):
             return True
         return faults.embedded_status(completion) != 200
 
@@ -191,13 +205,13 @@ class Probe:
             self._asks_logprobs = self._stored_choice(max_tokens, logprobs=True) is not None
         request, reply = self._first_accepted(max_tokens)
         completion = decode_completion(reply.body)
-        self._expected_model = completion.model
+        self._expected_model = _model_of(reply)
         if self._source.max_tokens or request.max_tokens >= MAX_TOKENS_TO_REASON:
             return request, reply
         if self._needs_higher_limit(completion):
             with suppress(_NoneAccepted, UnusableModel):  # Its context is smaller than that.
                 request, reply = self._first_accepted(MAX_TOKENS_TO_REASON)
-                self._expected_model = decode_completion(reply.body).model
+                self._expected_model = _model_of(reply)
         return request, reply
 
     def _needs_higher_limit(self, completion: Completion) -> bool:
@@ -235,7 +249,9 @@ class Probe:
         options += [(plain, True), (temperature | newer, False)]
         if source.temperature is None:
             options.append((newer, True))
-        return [(RequestTemplate(source, CHAT, parameters), always) for parameters, always in options]
+        return [
+            (RequestTemplate(source, self._keyed_fields, CHAT, parameters), always) for parameters, always in options
+        ]
 
     def _stored_choice(self, max_tokens: int, logprobs: bool) -> RequestTemplate | None:
         """Return the request that an earlier probe chose, or None if the cache doesn't show one."""
@@ -263,7 +279,7 @@ class Probe:
             # A 403 may only forbid logprobs.
             if reply.status != 403 and _ABOUT_PARAMETERS not in reply.body:
                 self._client.raise_if_final(reply, self._source.name)
-        if not self._expected_model:
+        if not self._expected_model.name:
             self._client.raise_if_final(reply, self._source.name)
         raise _NoneAccepted(
             f"{self._source.name} refuses every chat request ({self._client.describe(reply)}). "
@@ -274,7 +290,9 @@ class Probe:
         """Return a request with which the server scores a prompt's tokens, or else the reason that there is none."""
         for extra in _ECHO_LOGPROBS:
             # max_tokens 0 means "unlimited" to some servers.
-            request = RequestTemplate(self._source, ECHO, {"temperature": 0, "max_tokens": 1, **extra})
+            request = RequestTemplate(
+                self._source, self._keyed_fields, ECHO, {"temperature": 0, "max_tokens": 1, **extra}
+            )
             known = self._cache.get(request.key_of(REPEATED))
             try:
                 reply = self._ask(request, REPEATED)
@@ -284,7 +302,7 @@ class Probe:
                 raise NoReply(f'{error} If it can\'t score prompts, set evidence = "reply" for this model.') from None
             if reply.status == 200:
                 completion = decode_completion(reply.body)
-                require_same_model(self._source, self._expected_model, completion.model)
+                self._expected_model.require(self._source, completion.answered_as)
                 problem = _echo_problem(echoed_tokens(completion, REPEATED))
                 return (None if problem else request), problem
             if reply.status not in (400, 422):
@@ -296,6 +314,11 @@ class Probe:
         self._refusals.pop()
         self._client.raise_if_final(self._client.complete(CHAT, chat.body(self._question)), self._source.name)
         return self._ask(request, REPEATED)
+
+
+def _model_of(reply: Reply) -> ExpectedModel:
+    completion = decode_completion(reply.body)
+    return ExpectedModel(completion.answered_as, completion.model)
 
 
 def _logprobs_problem(tokens: Tokens | None) -> str | None:

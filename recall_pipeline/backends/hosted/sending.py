@@ -13,13 +13,14 @@ from recall_pipeline.backends.cache.replies import Reply, ReplyCache
 from recall_pipeline.backends.dispatch import Arrivals, CallQueue, run_in_threads
 from recall_pipeline.backends.hosted.http import faults
 from recall_pipeline.backends.hosted.http.client import Client, NoReply, ServerDied
-from recall_pipeline.backends.hosted.http.completion import decode_completion
-from recall_pipeline.backends.hosted.model_identity import require_same_model
+from recall_pipeline.backends.hosted.http.completion import Completion, decode_completion
+from recall_pipeline.backends.hosted.model_identity import with_routed_model
 from recall_pipeline.backends.hosted.probe import ProbeResult
 from recall_pipeline.backends.hosted.request_templates import CHAT, ECHO, Call
 from recall_pipeline.backends.progress import Progress
 from recall_pipeline.errors import Incomplete, ModelChanged, ModelError, Stopped, TransitError
 from recall_pipeline.study.sources import Source
+from recall_pipeline.text import printable
 
 MAX_FAILURES_IN_A_ROW = 10
 # Calls that were refused before already have an outcome, so we give up on them sooner.
@@ -138,9 +139,25 @@ class Sender:
         reply = self._client.complete(call.request.path, call.body, retry)
         if reply.status != 200:
             return reply
-        require_same_model(self._source, self._probe_result.expected_model, decode_completion(reply.body).model)
+        self._require_expected_model(decode_completion(reply.body))
         self._accept_refusals(before=started)
         return reply
+
+    def _require_expected_model(self, completion: Completion) -> None:
+        """Raise ModelChanged if another model wrote this, or if it shows for the first time what an alias leads to."""
+        expected = self._probe_result.expected_model
+        probe = self._probe_result.reply
+        is_news = completion.routed_to and not decode_completion(probe.body).routed_to
+        if is_news and expected.differs_from(completion.routed_to) and not expected.differs_from(completion.model):
+            body = with_routed_model(probe.body, completion.routed_to or "")
+            self._cache.put([(self._probe_result.control(CHAT).key, probe._replace(body=body))], replace=True)
+            raise ModelChanged(
+                printable(
+                    f"{self._client.name} now says that {self._source.name} leads to {completion.routed_to}. "
+                    "Run again, so that its cutoff is taken from that model. The stored replies are kept."
+                )
+            )
+        expected.require(self._source, completion.answered_as)
 
     def _reply_or_refusal(self, call: Call, retry: bool = True) -> Reply:
         """Return the call's reply, or its failure if the call itself may have caused that. Raise for any other."""

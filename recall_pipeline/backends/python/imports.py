@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import cache_from_source
 from operator import attrgetter
@@ -144,10 +144,10 @@ def describe_exception(error: BaseException, code: PythonCode, earlier_keys: Ite
     return type(error).__name__ + (own[-1] if own else "") + (f" ({printable(message)})" if message else "")
 
 
-def import_function(code: PythonCode) -> Function:
+def import_function(code: PythonCode, parameters: Sequence[str] = ("prompt", "as_of")) -> Function:
     """Return the function that `call` names, or raise InputError with what is wrong."""
     if code.function:
-        if not _takes_two_arguments(code.function):
+        if not _takes(code.function, len(parameters)):
             raise InputError("it can't be called with (prompt, as_of). Give a function with these two parameters.")
         return code.function
     if code.root is None:
@@ -171,8 +171,8 @@ def import_function(code: PythonCode) -> Function:
             raise InputError(f"{code.files[code.module]} has no {name}. Correct the name after the colon.") from None
     if find_code(code.call, code.home).fingerprint != code.fingerprint:
         raise InputError("its source changed after the study was read. Run again.")
-    if not _takes_two_arguments(function):
-        raise InputError(f"{name} can't be called as {name}(prompt, as_of). Name a function with these two parameters.")
+    if not _takes(function, len(parameters)):
+        raise InputError(f"{name} can't be called as {name}({', '.join(parameters)}). Name a function that can.")
     return function
 
 
@@ -193,10 +193,10 @@ def _import_module(code: PythonCode) -> None:
         raise InputError(f'{problem}. To see more, run python -c "import {code.module}" in {code.root}.') from None
 
 
-def _takes_two_arguments(function: Any) -> bool:
+def _takes(function: Any, arguments: int) -> bool:
     try:
         # A decorator may supply some of the arguments of the function that it wraps.
-        inspect.signature(function, follow_wrapped=False).bind("", None)
+        inspect.signature(function, follow_wrapped=False).bind(*[None] * arguments)
     except TypeError:
         return False
     except ValueError:

@@ -24,7 +24,7 @@ from recall_pipeline.backends.hosted.costs.cost_estimates import CostEstimator
 from recall_pipeline.backends.hosted.costs.token_prices import BATCH_SHARE
 from recall_pipeline.backends.hosted.http.client import Client
 from recall_pipeline.backends.hosted.http.completion import decode_completion
-from recall_pipeline.backends.hosted.model_identity import require_same_model
+from recall_pipeline.backends.hosted.model_identity import ExpectedModel
 from recall_pipeline.backends.hosted.request_templates import Call
 from recall_pipeline.backends.hosted.sending import Sender
 from recall_pipeline.errors import Incomplete
@@ -72,7 +72,7 @@ class BatchSender:
     def __init__(
         self,
         source: Source,
-        expected_model: str,
+        expected_model: ExpectedModel,
         client: Client,
         cache: ReplyCache,
         estimator: CostEstimator,
@@ -109,7 +109,7 @@ class BatchSender:
             sender.arrivals.add(wave.answered_prompts)
             sender.arrivals.report()
             for answered_as in wave.answering_models:
-                require_same_model(self._source, self._expected_model, answered_as)
+                self._expected_model.require(self._source, answered_as)
             for call, reply in wave.unconfirmed_refusals:
                 sender.refuse(call, reply)
             sender.confirm_refusals()
@@ -163,7 +163,7 @@ class BatchSender:
         return wave, len(sent)
 
     def _max_cost(self, call: Call) -> float:
-        return BATCH_SHARE * self._billing.max_cost(call.body)
+        return BATCH_SHARE * self._billing.max_cost(call.body, in_batch=True)
 
     def _submit(self, calls: list[Call], wave: _Wave) -> dict[Path, BatchRecord]:
         submitted = {}

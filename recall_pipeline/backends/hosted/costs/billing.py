@@ -11,7 +11,7 @@ from recall_pipeline.backends.cache.replies import Reply
 from recall_pipeline.backends.hosted.costs.token_prices import Rates, price_tier, rates_of
 from recall_pipeline.backends.hosted.http import faults
 from recall_pipeline.backends.hosted.http.completion import Completion, Usage, decode_completion
-from recall_pipeline.backends.hosted.request_templates import Body
+from recall_pipeline.backends.hosted.request_templates import Body, provider_for
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.study.sources import Source
 
@@ -36,13 +36,15 @@ class Billing:
     """Prices one model's requests. Until the probe shows who answers, it uses the price of the name that is asked."""
 
     def __init__(self, source: Source, budget: Budget) -> None:
-        assert source.provider
         self.budget = budget
         self._source = source
-        self._seconds = source.provider.timeout_seconds + _SECONDS_TO_START
+        self._seconds = provider_for(source).timeout_seconds + _SECONDS_TO_START
         self._expected_model = source.name
         self._is_probed = False
-        self._rates: dict[tuple[str, int], Rates | None] = {}
+        self._rates: dict[tuple[str, int, str | None], Rates | None] = {}
+        # The service tier that the next request is likely to be billed at, and all that it might be.
+        self._likely_tier = None if source.service_tier == "auto" else source.service_tier
+        self._possible_tiers = frozenset({None, self._likely_tier})
         self._added_input = _TEMPLATE_TOKENS
         self._added_output = 0
         self._lock = threading.Lock()
@@ -54,30 +56,46 @@ class Billing:
     def note_probe(self, expected_model: str, body: Body, completion: Completion) -> None:
         self._expected_model = expected_model
         self._is_probed = True
+        if completion.service_tier and self._source.service_tier in (None, "auto"):
+            # A setting of the account's chooses the tier, and may have changed since the probe.
+            self._likely_tier = str(completion.service_tier)
+            self._possible_tiers |= {self._likely_tier, "priority"}
         self._added_input = max(self._added_input, completion.prompt_tokens or 0)
         self._note_excess(body, completion.usage or Usage())
 
     def rates(self, prompt_tokens: float = 0) -> Rates | None:
-        return self._rates_of(self._expected_model, prompt_tokens)
+        """Return the likely rates of the next request."""
+        return self._rates_of(self._expected_model, prompt_tokens, self._likely_tier)
 
-    def _rates_of(self, name: str, prompt_tokens: float) -> Rates | None:
-        tier = price_tier(prompt_tokens)
-        if (name, tier) not in self._rates:
-            self._rates[name, tier] = rates_of(self._source, name, tier)
-        return self._rates[name, tier]
+    def standard_rates(self, prompt_tokens: float) -> Rates | None:
+        return self._rates_of(self._expected_model, prompt_tokens, None)
 
-    def max_cost(self, body: Body) -> float:
+    def rates_billed(self, completion: Completion, prompt_tokens: float) -> Rates | None:
+        """Return the rates of the service tier that a reply names, or else of the one that is asked for."""
+        return self._rates_of(self._expected_model, prompt_tokens, self._tier_of(completion))
+
+    def _tier_of(self, completion: Completion) -> str | None:
+        return str(completion.service_tier) if completion.service_tier else self._source.service_tier
+
+    def _rates_of(self, name: str, prompt_tokens: float, service_tier: str | None) -> Rates | None:
+        key = (name, price_tier(prompt_tokens), service_tier)
+        if key not in self._rates:
+            self._rates[key] = rates_of(self._source, *key)
+        return self._rates[key]
+
+    def max_cost(self, body: Body, in_batch: bool = False) -> float:
         """Return an upper bound on a request's cost, in dollars.
 
         No tokenizer makes more than one token from a byte, and a reply ends at its token limit.
         """
         input_tokens = _text_bytes(body) + self._added_input
-        rates = self.rates(input_tokens)
-        if rates is None:
+        tiers = {None} if in_batch else self._possible_tiers
+        rates = list(filter(None, (self._rates_of(self._expected_model, input_tokens, tier) for tier in tiers)))
+        if not rates:
             if self._is_probed:
                 self.budget.require_price(None)
             return 0.0
-        return rates.max_cost(input_tokens, _output_limit(body) + self._added_output)
+        return max(each.max_cost(input_tokens, _output_limit(body) + self._added_output) for each in rates)
 
     def billed(self, body: Body, reply: Reply | None) -> float | None:
         """Return a request's cost by the server's count of tokens, or None if it may be billed but has no count."""
@@ -88,11 +106,13 @@ class Billing:
         if not usage or not usage.prompt_tokens or not usage.counts_output:
             return None if reply.status in _MAY_BE_BILLED else 0.0
         self._note_excess(body, usage)
-        if completion.model and not self._is_probed:
-            self._expected_model = completion.model
-        rates = self._rates_of(completion.model or self._expected_model, usage.prompt_tokens) or self.rates(
-            usage.prompt_tokens
-        )
+        if completion.answered_as and not self._is_probed:
+            self._expected_model = completion.answered_as
+        tier = self._tier_of(completion)
+        with self._lock:
+            self._possible_tiers |= {tier}
+        rates = self._rates_of(completion.answered_as or self._expected_model, usage.prompt_tokens, tier)
+        rates = rates or self.rates_billed(completion, usage.prompt_tokens)
         if rates is None:
             return 0.0
         usd = rates.cost(usage.prompt_tokens, usage.output_tokens, usage.cached_tokens, usage.written_tokens)

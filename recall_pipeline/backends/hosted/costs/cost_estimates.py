@@ -56,7 +56,8 @@ class CostEstimator:
             counts = [self._tokens(request, prompt) for prompt in sample]
             sent += len(prompts) * fmean(count for count, _ in counts)
             received += len(prompts) * counts[0][1]
-        rates = self._billing.rates(sent / max(len(calls), 1))
+        length = sent / max(len(calls), 1)
+        rates = self._billing.standard_rates(length) if batch else self._billing.rates(length)
         share = BATCH_SHARE if batch else 1
         usd = share * rates.cost(sent, received, cached_tokens, written_tokens) if rates else None
         seconds = _BATCH_WINDOW_SECONDS if batch and calls else len(calls) * self._seconds
@@ -69,5 +70,5 @@ class CostEstimator:
         usage = completion.usage or Usage()
         sent = usage.prompt_tokens or self._tokens(request, prompt)[0]
         received = usage.output_tokens if usage.counts_output else estimate_tokens(completion.content)
-        rates = self._billing.rates(sent) or self.rates
+        rates = self._billing.rates_billed(completion, sent) or self.rates
         return rates.cost(sent, received, usage.cached_tokens, usage.written_tokens)

@@ -19,6 +19,7 @@ from recall_pipeline.backends.hosted.http import faults, keys
 from recall_pipeline.backends.hosted.http.completion import decode_completion
 from recall_pipeline.backends.hosted.http.rate_limits import MAX_PAUSE_SECONDS, RateLimiter
 from recall_pipeline.backends.hosted.http.session import HttpSession
+from recall_pipeline.backends.hosted.model_identity import ROUTE_HEADER, model_of_route, with_routed_model
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.errors import ModelError, TransitError, UnusableModel
 from recall_pipeline.study.providers import Provider
@@ -77,19 +78,26 @@ class Client:
             raise ModelError(f"{self.name} gave a model list that can't be read.") from None
 
     def describe(self, reply: Reply) -> str:
-        return faults.describe(reply, keys.key_if_any(self.provider))
+        return faults.describe(reply, keys.known_keys(self.provider))
 
     def raise_if_final(self, reply: Reply, model: str) -> None:
         """Raise if the reply means that every request will fail: a bad key, or an unknown or retired model.
 
-        The messages leave out the reply's body, which may hold part of a key or an account's id.
+        Most messages leave out the reply's body, which may hold part of a key or an account's id.
         """
         if reply.status in (401, 403):
             variable = self.provider.api_key_env
             remedy = f"Check the key in {variable}" if variable else f"Set api_key_env in [providers.{self.name}]"
+            if self.provider.key_code:
+                remedy = f"Check what {self.provider.api_key_call} returns"
             raise ModelError(f"{self.name} refused the key (HTTP {reply.status}). {remedy}.")
         if reply.status == 410:
             raise UnusableModel(f"{self.name} has retired {model} (HTTP 410). Remove it from the study.")
+        if faults.needs_another_api(reply):
+            raise UnusableModel(
+                f"{self.name} doesn't offer {model} for chat completions ({self.describe(reply)}). "
+                "Reach it through a gateway that translates them, such as LiteLLM."
+            )
         if faults.names_no_model(reply):
             raise UnusableModel(
                 f"{self.name} has no chat model {model} for this account (HTTP {reply.status}). "
@@ -99,13 +107,15 @@ class Client:
     def _send(
         self, url: str, content: dict[str, Any], seconds: float, attempt: Attempt | None = None
     ) -> tuple[requests.Response, float]:
-        key = keys.required_key(self.name, self.provider)
+        key = self._thread_state.key = keys.required_key(self.name, self.provider, self.waiter)
+        headers = keys.headers(self.name, self.provider)
 
         def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
             if key and self.provider.maker == "anthropic" and not content:
                 request.headers.update({"x-api-key": key, "anthropic-version": _ANTHROPIC_VERSION})
             elif key:
                 request.headers["Authorization"] = f"Bearer {key}"
+            request.headers.update(headers)
             return request
 
         if not hasattr(self._thread_state, "session"):
@@ -120,8 +130,19 @@ class Client:
         return response, time.monotonic() - started
 
     def _try(self, url: str, content: dict[str, Any], completion: bool) -> tuple[Reply, float | None]:
-        """Try a request once. Return its reply, and the seconds that the server asks us to wait."""
-        keys.required_key(self.name, self.provider)
+        """Try a request, and again if its key has expired. Return its reply, and the seconds that we should wait."""
+        reply, asked_wait = self._try_once(url, content, completion)
+        function = keys.KeyFunction.of(self.provider)
+        if function and reply.status in (401, 403):
+            function.expire(self._thread_state.key)
+            if function.key(self.waiter) != self._thread_state.key:
+                return self._try_once(url, content, completion)
+        return reply, asked_wait
+
+    def _try_once(self, url: str, content: dict[str, Any], completion: bool) -> tuple[Reply, float | None]:
+        # A missing key should use up none of the budget.
+        keys.required_key(self.name, self.provider, self.waiter)
+        keys.headers(self.name, self.provider)
         if not completion or not self._billing:
             return self._exchange(url, content, completion, Attempt())
         with self._billing.charging(content["json"], self.waiter) as attempt:
@@ -208,9 +229,12 @@ class Client:
 
     def _reply(self, response: requests.Response, seconds: float, completion: bool) -> Reply:
         status = response.status_code
+        body = response.content
         if status == 200 and completion:
-            status = faults.embedded_status(decode_completion(response.content))
-        return Reply(response.content, 200 if status == 201 else status, seconds)
+            if route := response.headers.get(ROUTE_HEADER):
+                body = with_routed_model(body, model_of_route(route))
+            status = faults.embedded_status(decode_completion(body))
+        return Reply(body, 200 if status == 201 else status, seconds)
 
 
 def _retry_after(response: requests.Response) -> float | None:

@@ -103,12 +103,20 @@ _NO_CHOICE = _Choice()
 class Completion(msgspec.Struct, gc=False, omit_defaults=True):
     choices: list[_Choice] | None = None
     model: str | None = None
+    # Ours: the model that a gateway says it passed the request to.
+    routed_to: str | None = None
+    service_tier: Any = None
+    provider: Any = None
     prompt: list[_Choice] | str | None = None
     prompt_logprobs: list[dict[str, RankedToken] | None] | None = None
     usage: Usage | None = None
     error: Any = None
     citations: Any = None
     search_results: Any = None
+
+    @property
+    def answered_as(self) -> str | None:
+        return self.routed_to or self.model
 
     @property
     def choice(self) -> _Choice:
@@ -174,8 +182,8 @@ def decode_completion(body: bytes) -> Completion:
         for candidate in (fields, fields | {"usage": None}):
             with suppress(msgspec.ValidationError):
                 return msgspec.convert(candidate, Completion, strict=False)
-    model = document.get("model")
-    return Completion([] if "choices" in document else None, model if isinstance(model, str) else None)
+    model, routed_to = (name if isinstance(name, str) else None for name in map(document.get, ("model", "routed_to")))
+    return Completion([] if "choices" in document else None, model, routed_to)
 
 
 def without_logprobs(value: Any) -> Any:

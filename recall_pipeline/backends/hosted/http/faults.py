@@ -1,6 +1,7 @@
 """Classify a server's errors. An error's wording only picks a quicker path or a clearer message, never a result."""
 
 import re
+from collections.abc import Sequence
 
 from recall_pipeline.backends.cache.replies import Reply
 from recall_pipeline.backends.hosted.http.completion import Completion
@@ -23,6 +24,11 @@ _THROTTLED = re.compile(rb"rate_limit|tokens per minute", re.IGNORECASE)
 _NO_QUOTA = re.compile(rb"insufficient_quota|credit balance|insufficient (?:credits|balance)", re.IGNORECASE)
 _NO_MODEL = re.compile(
     rb"model_not_found|not a valid model|(?:unknown|invalid) model|model\b[^.]{0,80}(?:not found|does not exist)",
+    re.IGNORECASE,
+)
+_ANOTHER_API = re.compile(
+    rb"v1/(?:responses|messages)|(?:responses|messages) (?:api|endpoint)|not a chat model|api_not_supported"
+    rb"|(?:not|n't) (?:currently )?support[^.]{0,60}(?:chat.?completion|\bapi\b)",
     re.IGNORECASE,
 )
 _TOO_LONG = re.compile(
@@ -71,15 +77,21 @@ def names_no_model(reply: Reply) -> bool:
     return reply.status == 404 or bool(_NO_MODEL.search(reply.body))
 
 
-def describe(reply: Reply, key: str) -> str:
+def needs_another_api(reply: Reply) -> bool:
+    """Return whether the server says that the model exists, but isn't offered for chat completions."""
+    return bool(_ANOTHER_API.search(reply.body))
+
+
+def describe(reply: Reply, keys: Sequence[str]) -> str:
     """Return a short, printable description of a failed reply, with the API key redacted."""
-    text = printable(" ".join(without_keys(reply.body.decode(errors="replace"), [key]).split())[:300])
+    text = printable(" ".join(without_keys(reply.body.decode(errors="replace"), keys).split())[:300])
     if reply.status >= UNREACHED:
         return text
-    return f"HTTP {reply.status}" if reply.status in (401, 404) else f"HTTP {reply.status}: {text}"
+    is_private = reply.status == 401 or (reply.status == 404 and not needs_another_api(reply))
+    return f"HTTP {reply.status}" if is_private else f"HTTP {reply.status}: {text}"
 
 
-def problem_of(reply: Reply, key: str) -> str:
+def problem_of(reply: Reply, keys: Sequence[str]) -> str:
     """Return the reason, as the user sees it, that this failed reply leaves its row unanswered."""
     if reply.status == CRASH_CONFIRMED:
         return "the server went down on this request twice"
@@ -90,4 +102,4 @@ def problem_of(reply: Reply, key: str) -> str:
             return TOO_LONG
         if _FILTERED.search(reply.body):
             return FILTERED
-    return f"refused ({describe(reply, key)})"
+    return f"refused ({describe(reply, keys)})"
