@@ -40,6 +40,10 @@ def study(entry, discoveries=()):
         ("Qwen/Qwen2.5-Coder-7B-Instruct", "2024-11-12"),
         ("Qwen/Qwen3.5-4B-Base", "2026-03-02"),
         ("LiquidAI/LFM2-1.2B", "2025-07-10"),
+        ("claude-opus-5-6", "2026-12-21"),
+        ("global.anthropic.claude-sonnet-5-6", "2026-12-21"),
+        ("gemini-helium", "2026-12-18"),
+        ("MiniMax-M4", "2026-12-06"),
         ("grok-3-mini", "2026-04-30"),
     ],
 )
