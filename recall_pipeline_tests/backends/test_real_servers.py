@@ -136,8 +136,8 @@ def test_litellm_with_an_alias_that_leads_to_a_newer_model_and_is_then_swapped(t
 
     first = run("gpt-5.4", 10)
     assert first.returncode == 0, first.stderr
-    summary = pd.read_csv(tmp_path / "out" / "summary.csv")
-    assert summary["cutoff"].tolist() == [str(known_cutoff("gpt-5.4").day)]
+    [stored] = (tmp_path / "out").rglob("respondent.json")
+    assert str(known_cutoff("gpt-5.4").day) in stored.read_text()
     second = run("gpt-5.5", 12)
     assert second.returncode != 0
     assert "as openai/gpt-5.5, but its stored replies came from openai/gpt-5.4" in second.stderr
