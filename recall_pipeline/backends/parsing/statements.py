@@ -269,7 +269,8 @@ class Gatherer:
         rest = self._lines[number][end : end + 2 * _REACH]
         if self._cut_off or _CONTRAST.search(rest):
             return True
-        sides = {word.side for word in value.words} or {each.first for each in value.quantities if each.is_plain}
+        sides: set[float] = {word.side for word in value.words}
+        sides = sides or {each.first for each in value.quantities if each.is_plain}
         if not sides or not sides <= {1, 0, -1} or any(each.unit for each in value.quantities):
             return False
         later = " ".join([rest, *self._lines[number + 1 : number + 6]])[: 3 * _REACH]

@@ -106,6 +106,7 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
     """Return the fields of a mapping, a named tuple, a dataclass or a pydantic object, or None for anything else."""
     if isinstance(value, Mapping):
         return {str(key): item for key, item in value.items()}
+    names: Iterable[str] | None
     if dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value)]
     else:
