@@ -222,9 +222,10 @@ def inflated(seed):
     world = World(Design(dates=2000, named=False), seed)
     cheat = world.model("cheat", 1000, world.cheating(world.remembered(1000, 0.15 / 0.45), 0.15))
     memory = world.judge([cheat, world.model("old", 0, world.honest(0.15))]).memory["cheat"]
+    found = memory.inflation  # None if a chance fall moved the cutoff past the last row.
     return {
         "suspect": bool(memory.signs),
-        "inflation covered": memory.inflation.points.lo <= 0.15 <= memory.inflation.points.hi,
+        "inflation covered": found is not None and found.points.lo <= 0.15 <= found.points.hi,
     }
 
 
