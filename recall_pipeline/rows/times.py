@@ -18,7 +18,7 @@ from recall_pipeline.tables.zones import in_utc, utc_offsets
 # The column that gives the time of day, where the date doesn't.
 CLOCK_NAMES = ["entry", "entry_time", "time", "timestamp", "datetime"]
 # Event rows name a bell and no exchange, so these times only put the two in order.
-_BELLS = {"open": "09:30:00", "close": "23:59:59"}
+BELLS = {"open": "09:30:00", "close": "23:59:59"}
 _CLOCK = r"(?i)^\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)?$"
 _SAMPLE = 20_000
 # A stamp in another zone may fall on the next day now and then.
@@ -42,7 +42,7 @@ def holds_only_clocks(cells: Cells) -> bool:
         return False
     values = distinct(cells[:_SAMPLE])[0]
     filled = pc.utf8_lower(values.filter(pc.not_equal(values, "")))
-    is_bell = np.isin(filled.to_numpy(zero_copy_only=False), list(_BELLS))
+    is_bell = np.isin(filled.to_numpy(zero_copy_only=False), list(BELLS))
     return len(filled) > 0 and bool((is_bell | as_mask(pc.match_substring_regex(filled, _CLOCK))).all())
 
 
@@ -69,7 +69,7 @@ def clock_column(roles: Roles) -> str | None:
 
 def _with_clock(dates: Cells, clocks: Cells) -> Cells:
     dates, clocks = texts(dates), pc.utf8_lower(texts(clocks))
-    for bell, time in _BELLS.items():
+    for bell, time in BELLS.items():
         clocks = pc.replace_substring(clocks, bell, time)
     days = pc.replace_substring_regex(dates, r"[T ]00:00(:00(\.0+)?)?$", "")
     lacks_time = ~as_mask(pc.match_substring(days, ":")) & ~equal_to(days, "") & ~equal_to(clocks, "")
@@ -103,7 +103,7 @@ def dates_with_times(roles: Roles) -> tuple[Cells, bool]:
         return dates, False
     clocks = roles.table.column(name)
     if holds_only_clocks(clocks):
-        names_bells = any(text.lower() in _BELLS for text in distinct(clocks[:_SAMPLE])[0].to_pylist())
+        names_bells = any(text.lower() in BELLS for text in distinct(clocks[:_SAMPLE])[0].to_pylist())
         return _with_clock(dates, clocks), names_bells
     return pc.if_else(equal_to(clocks, ""), texts(dates), texts(clocks)), False
 

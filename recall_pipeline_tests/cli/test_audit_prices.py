@@ -190,3 +190,20 @@ def test_an_edge_in_the_gap_is_not_recommended_and_the_study_can_be_read_again(t
     assert records["tokens"].tolist() == [7] * len(again.rows)
     np.testing.assert_array_equal(again.rows["return"], records["return"])
     np.testing.assert_allclose(again.imported["signal"], records["signal"])
+
+
+def test_opens_that_copy_the_last_close_give_no_tradable_return():
+    lines, said = priced(SIGNALS, long(open=CLOSES.shift(), close=CLOSES))
+    assert lines["tradable_return"].isna().all()
+    assert "only repeat the last close" in said
+
+
+def test_times_among_named_bells_are_refused():
+    answers = pd.concat([one("2024-03-04", entry="11:30"), one("2024-03-05", entry="close")])
+    with pytest.raises(InputError, match="mixes times of day"):
+        priced(answers)
+
+
+def test_a_sunday_s_signal_misses_the_future_s_open_of_that_evening():
+    lines, _ = priced(one("2024-01-21"), calendar="CMES", close_time="15:00")
+    assert lines["tradable_return"].tolist() == [pytest.approx(CLOSES["A"].pct_change()["2024-01-23"], abs=1e-7)]

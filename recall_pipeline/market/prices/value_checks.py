@@ -80,7 +80,7 @@ def with_sign_checked(series: Series, read_log: ReadLog) -> Series:
 
 
 def with_opens_checked(series: Series, read_log: ReadLog) -> Series:
-    """Return the series without its opens if they are on another scale than its closes, as raw beside adjusted are."""
+    """Return the series without its opens if they only repeat its closes, or are on another scale than those."""
     if series.opens is None or len(series.days) <= _DAYS_OFF_SCALE or series.goes_below_zero:
         return series
     opens, closes, previous = series.opens[1:], series.levels[1:], series.levels[:-1]
@@ -101,8 +101,9 @@ def with_opens_checked(series: Series, read_log: ReadLog) -> Series:
             1,
             "subject(s) whose opens only repeat the last close",
             series.name,
-            "If their market shuts at night, their tradable_return holds a gap that could not be traded.",
+            "Their opens are not used, since they may hide a gap that could not be traded.",
         )
+        return replace(series, opens=None)
     return series
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from recall_pipeline.errors import InputError
@@ -22,7 +23,7 @@ from recall_pipeline.rows.deadlines import read_deadlines
 from recall_pipeline.rows.imported.answer_columns import AnswerColumns, find_columns
 from recall_pipeline.rows.imported.predictions import read_answer_table
 from recall_pipeline.rows.labels import Roles, read_outcomes
-from recall_pipeline.rows.times import CLOCK_NAMES, dates_with_times
+from recall_pipeline.rows.times import BELLS, CLOCK_NAMES, dates_with_times
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.tables.cells import Cells, column_key, equal_to, from_values
 from recall_pipeline.tables.dates import DATE_ORDER_SETTING, NO_DAY, read_timestamps
@@ -38,6 +39,7 @@ _SHARED_SETTINGS = ("date_order", "decimal", "encoding", "sheet")
 _SAME_RETURN, _ROUNDING = 0.1, 1e-4
 _MOST_LINES = 0.8
 _NOON = 12 * 3600
+_BELL_CLOCKS = [pd.Timedelta(clock).total_seconds() for clock in BELLS.values()]
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,10 @@ def _read_answers(columns: AnswerColumns, options: RowOptions) -> _Answers:
     stated_returns = read_outcomes(roles).returns
     deadlines = read_deadlines(roles, start, np.full(len(table), "NaT", "M8[s]"))
     table.raise_problems()
+    if names_bells and not np.isin(start.clock[start.clock > 0], _BELL_CLOCKS).all():
+        raise InputError(
+            f'{table.place} mixes times of day with "open" or "close". Give a time on every line, or on none.'
+        )
     has_times = start.has_times and not names_bells
     has_zone = "timezone" in layout.model_fields_set
     if has_times:

@@ -85,6 +85,10 @@ def signal_trades(series: Series, signals: Signals, has_times: bool, prices: Pri
         entry_days, at_open = _day_at(sessions.days, next_bells // 2), next_bells % 2 == 0
     else:
         entry_days, at_open = _entries_by_day(series, steps, signals)
+    if sessions and not has_times:
+        # A future's Monday opens on Sunday evening, before a signal of that Sunday is known.
+        opening_bells = _day_at(sessions.bells, 2 * np.searchsorted(sessions.days, entry_days))
+        at_open &= signals.is_at_open | (opening_bells > signals.moments)
     at_open &= _has_opens(series, entry_days) & _has_opens(benchmark, entry_days)
     follows_signal = has_times | at_open | (entry_days > signals.days)
 
