@@ -84,6 +84,18 @@ class Exposures:
         names = [factor.name for factor in self.factors if not factor.is_past_return]
         return [*names, self.groups.column] if self.groups else names
 
+    def unknown_on(self, bets: np.ndarray) -> list[str]:
+        """Return the study's columns that are blank on most of these bets, or have only one value on them."""
+        columns = {factor.name: factor.values[bets] for factor in self.factors if not factor.is_past_return}
+        if self.groups:
+            numbers = self.groups.numbers[bets]
+            columns[self.groups.column] = np.where((np.array(self.groups.names) == "")[numbers], np.nan, numbers)
+        return [
+            name
+            for name, values in columns.items()
+            if np.isnan(values).mean() > 0.5 or np.nanmin(values) == np.nanmax(values)
+        ]
+
     @property
     def has_past_returns(self) -> bool:
         """Return whether any factor is one of the subjects' past returns."""

@@ -41,7 +41,14 @@ def _residual(ranked: RankedBets, exposures: Exposures) -> Residual | None:
     if ic is None:
         return None
     untested = exposures.groups.column if exposures.groups and not has_peers(ranked, exposures) else None
-    return Residual(ic, min(2 * series.estimate.p_positive, 1.0), exposures.named, exposures.has_past_returns, untested)
+    return Residual(
+        ic,
+        min(2 * series.estimate.p_positive, 1.0),
+        exposures.named,
+        exposures.has_past_returns,
+        untested,
+        exposures.unknown_on(ranked.scored),
+    )
 
 
 def analyse(

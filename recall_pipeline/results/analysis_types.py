@@ -25,6 +25,8 @@ class Residual:
     columns: list[str]
     has_past_returns: bool
     untested_groups: str | None = None
+    # The columns that are blank on most bets, or have one value, so that nothing of them could be taken out.
+    unknown: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -295,3 +295,13 @@ def test_an_audit_of_a_winner_that_loses_money_and_of_a_sector_bet(tmp_path):
     text = (tmp_path / "top3.md").read_text()
     assert "Don't use winner as it is" in text and "Don't use sector_only as it is" in text
     assert "Use " not in text
+
+
+def test_a_profit_by_day_that_the_nights_take_back_is_no_reason_to_use_a_model():
+    world, _, session = world_with_a_gap(STOCKS, 0)
+    signal = foreseeing(world, session, 0.1)
+    # The nights take back about half of it, and the costs more than the rest.
+    world.panel = replace(world.panel, returns=session - 0.0006 * signal)
+    model = result_of(world, [world.model("m", 0, signal)], tradable=session, cost_bps=8).models[0]
+    assert model.has_edge and model.analysis.tradable.costs.net_return.value > 0 > model.analysis.costs.net_return.value
+    assert model.checks["costs"].has_failed

@@ -211,12 +211,20 @@ def _costs(model: ModelResult, result: Result) -> Finding | None:
         return found
     found = replace(found, sentence=f"At tradable prices, {uncapitalised(found.sentence)}")
     if not found.has_failed:
-        return found
+        # Tradable returns leave out the nights, which a position that is held on earns too, and may cover few rows.
+        stated = analysis.timing_costs or analysis.costs
+        return judge_costs(stated, result.cost_bps) if stated and stated.loses_money else found
     return replace(found, clause=f"{found.clause} at tradable prices", warning="untradable")
 
 
 def judge_residual(residual: Residual) -> Finding:
     """Return what the study's factors and groups leave of an edge."""
+    if residual.unknown:
+        return failed(
+            f"could not be tested against {listed(residual.unknown)}",
+            f"On most of its clean rows, the values of {listed(residual.unknown)} are blank or all alike. Fill them "
+            "in, or leave them out of the study.",
+        )
     if residual.untested_groups:
         return failed(
             f"could not be told from a bet on {residual.untested_groups}",
@@ -251,7 +259,7 @@ def factors(model: ModelResult, result: Result) -> Finding | None:
     if analysis is None or analysis.advised_residual is None:
         return failed(untested, f"It has too few clean dates to take out {listed(result.controls)}.")
     found = judge_residual(analysis.advised_residual)
-    if not found.has_failed or not analysis_notes.closest(analysis):
+    if not found.has_failed or analysis.advised_residual.unknown or not analysis_notes.closest(analysis):
         return found
     if analysis.resemblances[0].kind == "past return" and not analysis.advised_residual.untested_groups:
         # The study's own columns aren't to blame.
