@@ -62,6 +62,28 @@ class _Shared(NamedTuple):
     second: np.ndarray
 
 
+def _signal(lines: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(lines["signal"])
+
+
+def _is_unusual(signal: np.ndarray) -> np.ndarray:
+    """Return which answers are not the commonest one."""
+    values, counts = np.unique(signal, return_counts=True)
+    return signal != values[counts.argmax()]
+
+
+def _answers_agree(shared: _Shared) -> bool | None:
+    """Return whether the answers are nearly all the same, or None if each model gave only one answer.
+
+    Variants that mostly pass, or mostly say "up", are compared on their other rows.
+    """
+    ours, theirs = _signal(shared.first), _signal(shared.second)
+    is_telling = _is_unusual(ours) | _is_unusual(theirs)
+    if not is_telling.any():
+        return None
+    return bool(np.isclose(ours, theirs, rtol=1e-3, atol=0)[is_telling].mean() >= _SAME_ANSWERS)
+
+
 def _shared_lines(first: Trial, second: Trial) -> _Shared | None:
     """Return the two samples' lines for the same rows, or None unless they were judged on much the same rows."""
     ours, theirs = first.lines, second.lines
@@ -74,7 +96,8 @@ def _shared_lines(first: Trial, second: Trial) -> _Shared | None:
         return None
     shared = _Shared(ours[in_ours], theirs[in_theirs])
     outcomes, others = shared.first["outcome"], shared.second["outcome"]
-    if np.array_equal(outcomes, others):
+    # The same answers with other outcomes were tried at another horizon or entry.
+    if np.array_equal(outcomes, others) or (_is_unusual(_signal(shared.first)).any() and _answers_agree(shared)):
         return shared
     # Another market may have the same names and dates.
     if np.ptp(outcomes) and np.ptp(others) and np.corrcoef(outcomes, others)[0, 1] >= _OUTCOMES_CORRELATION:
@@ -82,25 +105,15 @@ def _shared_lines(first: Trial, second: Trial) -> _Shared | None:
     return None
 
 
-def _is_unusual(signal: np.ndarray) -> np.ndarray:
-    """Return which answers are not the commonest one."""
-    values, counts = np.unique(signal, return_counts=True)
-    return signal != values[counts.argmax()]
-
-
 def is_same_variant(first: Trial, second: Trial) -> bool:
-    """Return whether two trials are one: asked in the same words, with the same answers on much the same rows."""
+    """Return whether two trials are one: the same words, answers and outcomes, on much the same rows."""
     if first.wording and second.wording and first.wording != second.wording:
         return False
     shared = _shared_lines(first, second)
-    if shared is None:
+    if shared is None or np.mean(shared.first["outcome"] == shared.second["outcome"]) < _SAME_ANSWERS:
         return False
-    ours, theirs = np.nan_to_num(shared.first["signal"]), np.nan_to_num(shared.second["signal"])
-    # Variants that mostly pass, or mostly say "up", differ only on their other rows.
-    is_telling = _is_unusual(ours) | _is_unusual(theirs)
-    if not is_telling.any():
-        return first.model == second.model
-    return bool(np.isclose(ours, theirs, rtol=1e-3, atol=0)[is_telling].mean() >= _SAME_ANSWERS)
+    agree = _answers_agree(shared)
+    return first.model == second.model if agree is None else agree
 
 
 def with_trial(trials: Sequence[Trial], new: Trial) -> list[Trial]:

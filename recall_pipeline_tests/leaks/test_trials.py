@@ -35,6 +35,7 @@ def trial(signal=SIGNAL, rows=ROWS, part=slice(None), model="m", wording="w"):
         pytest.param(trial(np.where(WORLD.step % 100 == 0, OTHER, SIGNAL)), False, id="a few restated rows"),
         pytest.param(trial(OTHER, rows_of(World(DESIGN, 1))), False, id="another market with the same names"),
         pytest.param(trial(OTHER, ROWS.assign(date=ROWS["date"] - pd.Timedelta(days=9999))), False, id="other years"),
+        pytest.param(trial(rows=rows_of(World(DESIGN, 1))), True, id="the same answers at another horizon"),
         pytest.param(trial(OTHER), True, id="other answers"),
         pytest.param(trial(wording="other"), True, id="other wording"),
         pytest.param(trial(OTHER, part=slice(600)), True, id="other answers on fewer rows"),
