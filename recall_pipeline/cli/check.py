@@ -8,7 +8,7 @@ from dataclasses import replace
 from recall_pipeline.asking.selection import minimums
 from recall_pipeline.backends.progress import duration
 from recall_pipeline.backends.registry import kind_of
-from recall_pipeline.leaks.hindsight import find_hindsight, warning_lines
+from recall_pipeline.leaks.hindsight import hindsight_in, warning_lines
 from recall_pipeline.locations import out_path, study_path
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.pipeline.asset import AssetContext
@@ -40,7 +40,7 @@ def main(options: Namespace) -> int:
         print(printable(f"{study.path} is valid: {rows}, {count(len(study.models), 'model')}."))
         for line in inputs.advice:
             print(printable(f"Note: {line}"))
-        for line in warning_lines(find_hindsight(inputs.rows)):
+        for line in warning_lines(hindsight_in(inputs)):
             print(printable(line))
         if inputs.rows.empty:
             print("No row has an outcome yet, so `run` has nothing to score.")

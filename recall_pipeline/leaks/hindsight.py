@@ -1,6 +1,7 @@
 """Search a study's prompts for hindsight, and say what was found."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,14 @@ from recall_pipeline.leaks.findings import EXAMPLES, REMEDY, Hindsight, Leak, Le
 from recall_pipeline.leaks.movement_words import first_word, words_of_own_move
 from recall_pipeline.leaks.stated_outcomes import stated_outcomes
 from recall_pipeline.metrics.panel import Panel
+from recall_pipeline.rows.inputs import Inputs
+from recall_pipeline.tables.cells import column_key, texts
 
 # A large study is searched in a sample of its rows with about so many characters, for words and for numbers.
 _CHARACTERS_FOR_WORDS, _CHARACTERS_FOR_NUMBERS = 30_000_000, 2_000_000
 _SMALLEST_SAMPLE = 1_000
+# Not "text", which may hold a reply. A skilled model's replies do follow the outcomes.
+_PROMPT_COLUMNS = ("prompt", "headline", "headlines", "news")
 
 
 def _sample(lengths: np.ndarray, characters: int) -> np.ndarray:
@@ -66,6 +71,31 @@ def find_hindsight(rows: pd.DataFrame, panel: Panel | None = None) -> Hindsight:
         _leak_in_words(rows, panel, _sample(lengths, _CHARACTERS_FOR_WORDS)),
     ]
     return Hindsight(True, [leak for leak in leaks if leak])
+
+
+def _imported_prompts(inputs: Inputs) -> Iterator[pd.Series]:
+    """Yield the prompts that each imported model's own file gives for the rows, unless they repeat the last model's."""
+    last = None
+    for part in inputs.carried:
+        names = [name for name in part.table.column_names if column_key(name) in _PROMPT_COLUMNS]
+        if names:
+            given = texts(part.table[names[0]].take(part.lines)).to_pandas().set_axis(part.rows)
+            prompts = given[~given.index.duplicated()].reindex(inputs.rows.index, fill_value="")
+            if last is None or not prompts.equals(last):
+                yield prompts
+            last = prompts
+
+
+def hindsight_in(inputs: Inputs) -> Hindsight:
+    """Return the leaks in a study's prompts. Where its rows have none, those in its files of answers are searched."""
+    found = find_hindsight(inputs.rows)
+    if not found.searched:
+        for prompts in _imported_prompts(inputs):
+            own = find_hindsight(inputs.rows.assign(prompt=prompts))
+            found = own if own.searched else found
+            if found.leaks:
+                break
+    return found
 
 
 def warning_lines(hindsight: Hindsight) -> list[str]:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from recall_pipeline.cli.main import main
 from recall_pipeline.leaks.findings import Hindsight
 from recall_pipeline.leaks.hindsight import find_hindsight, warning_lines
 from recall_pipeline_tests.simulations import hindsight_trials as trials
@@ -83,3 +84,16 @@ def test_an_honest_drift_is_spared_where_the_rows_cannot_show_the_move_that_the_
         entry_time=rows["outcome_date"] + pd.Timedelta(hours=9),
     )
     assert not trials.is_flagged(from_the_open)
+
+
+def test_an_audit_of_leaky_prompts_leads_with_them_and_recommends_nobody(tmp_path, capsys):
+    rows = trials.study(0, "panel", stating=0.3, **SIZE)[["date", "outcome_date", "subject", "prompt", "return"]]
+    signal = rows["return"] + np.random.default_rng(0).normal(0, 0.1, len(rows))
+    rows.assign(signal=signal, prompt="<b>" + rows["prompt"]).to_csv(tmp_path / "m.csv", index=False)
+    options = ["--cutoff", "2019-12-31", "--out", str(tmp_path), "--fail-on", "leaky-rows"]
+    assert main(["audit", str(tmp_path / "m.csv"), *options]) == 3
+    assert "hold their own outcome as a percentage" in capsys.readouterr().err
+    advice = (tmp_path / "top3.md").read_text()
+    assert advice.splitlines()[2].startswith("The prompts seem to know their own outcomes")
+    assert "- Look at the row" in advice and "- Use m" not in advice and "<b>" not in advice
+    assert pd.read_csv(tmp_path / "summary.csv")["failed_checks"][0].startswith("hindsight")

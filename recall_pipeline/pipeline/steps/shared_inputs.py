@@ -9,7 +9,7 @@ import pandas as pd
 
 from recall_pipeline.asking.questions import questions as all_questions
 from recall_pipeline.leaks.findings import Hindsight
-from recall_pipeline.leaks.hindsight import find_hindsight, warning_lines
+from recall_pipeline.leaks.hindsight import hindsight_in, warning_lines
 from recall_pipeline.leaks.trial_record import start_record
 from recall_pipeline.memory.forecaster import forecaster_signal
 from recall_pipeline.metrics.panel import Panel
@@ -73,7 +73,7 @@ def forecast_for(rows: pd.DataFrame, control_forecast: Stored) -> Any:
 
 def search_for_hindsight(inputs: Inputs) -> Hindsight:
     """Search the prompts, and warn of any leak. It needs no model, so it is done before any is called."""
-    hindsight = find_hindsight(inputs.rows)
+    hindsight = hindsight_in(inputs)
     for line in warning_lines(hindsight):
         log.warning("%s", printable(line))
     return hindsight
