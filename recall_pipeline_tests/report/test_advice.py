@@ -305,3 +305,11 @@ def test_a_profit_by_day_that_the_nights_take_back_is_no_reason_to_use_a_model()
     model = result_of(world, [world.model("m", 0, signal)], tradable=session, cost_bps=8).models[0]
     assert model.has_edge and model.analysis.tradable.costs.net_return.value > 0 > model.analysis.costs.net_return.value
     assert model.checks["costs"].has_failed
+
+
+def test_a_factor_that_is_blank_on_the_clean_rows_is_no_pass():
+    world, _, session = world_with_a_gap(STOCKS, 0)
+    signal = foreseeing(world, session, 0.1)
+    columns = {"value": np.where(world.step < 50, signal, np.nan), "size": world.noise()}
+    found = result_of(world, [world.model("m", 50, signal)], columns=columns).models[0].checks["factors"]
+    assert found.has_failed and "values of value are blank" in found.sentence
