@@ -68,6 +68,9 @@ def ask_recall_questions(
 ) -> None:
     """Put up to `budget` of these rows' questions to `ask`, by successive halving over subjects. Return nothing.
 
+    A question of recall names only a subject and its dates. Questions are spread over the year before `cutoff`, the
+    time before that and the time after it, and favour large moves, which are the likeliest to be remembered.
+
     `ask` is given positions in `rows`, and returns the model's signals. Each round keeps the subjects that were
     recalled best so far. `sampling_keys` holds a number from 0 to 1 for each row, and lower ones are asked first. They
     stay the same as rows are added, so that little is asked anew.

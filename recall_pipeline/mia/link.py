@@ -73,11 +73,16 @@ def link(panel: Panel, scores: np.ndarray, signal: np.ndarray, chosen: np.ndarra
 
 
 def link_test(rows: Evaluated) -> tuple[Estimate, Estimate, Link, str | None]:
-    """Return the test that the model is right more often on rows that look memorised.
+    """Return the test that the model is right more often on rows that look memorised, which have a high `rows.p`.
 
-    The four results are the slope on exposed rows, the slope on clean rows, how firm the link is, and why it is no
-    proof of memory, or None if it is. Proof needs a significant slope on exposed rows that is above the clean rows',
-    and that the forecaster doesn't share.
+    The results are the slope of being right on that score among exposed rows, the same among clean rows, a grade, and
+    why that is no proof of memory, or None if it is. Every test is one-sided. The grades are:
+
+    - "shown": the exposed slope is significant and above the clean one, and the most familiar exposed rows are right
+      more often than chance.
+    - "likely": the exposed slope is above 0, and the most familiar exposed rows beat the clean rows as a whole.
+    - "faint": only the exposed slope is above 0.
+    - "none": it is not, or a forecaster with no memory has much the same slope.
     """
     panel = rows.panel
     exposed, clean = rows.sides

@@ -14,7 +14,8 @@ _LATER_DIGITS = re.compile(r"(?<=\d)[\d.,]+")
 def bag_of_words(texts: Iterable[str], whole_numbers: bool) -> Any:
     """Return a sparse matrix of each text's hashed and normalised word counts, with dates left out.
 
-    Without `whole_numbers`, a number is cut to its sign and first digit.
+    With `whole_numbers` a number is kept intact, and without it a number is cut to its sign and first digit. Empty
+    columns are dropped, so the matrices of two calls can't be compared.
     """
     from sklearn.feature_extraction.text import HashingVectorizer
 
