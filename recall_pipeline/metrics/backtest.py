@@ -217,9 +217,9 @@ class Backtest:
     def weights(self) -> np.ndarray:
         """Return each bet's portfolio weight among the bets with its time of entry. No weight uses a later signal.
 
-        Across subjects, weights follow the signal's centred ranks, long and short, with a gross exposure of 1. A bet that
-        is entered with too few others for that is ranked among earlier signals, and sized as in a typical cross-section.
-        In a study of single series, each bet gets an equal weight, with the sign of its signal.
+        Across subjects, weights follow the signal's centred ranks, long and short, with a gross exposure of 1. A bet
+        that is entered with too few others for that is ranked among earlier signals, and sized as in a typical
+        cross-section. In a study of single series, each bet gets an equal weight, with the sign of its signal.
         """
         steps, signal = self._timeline.steps, self.bet_signal
         if not self.is_across_subjects():

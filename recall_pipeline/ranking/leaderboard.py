@@ -32,6 +32,7 @@ class OtherTrials:
     stated: int = 1
 
     def total(self, entrants: int) -> int:
+        """Return the number of variants to correct for, given this many present ones."""
         return max(entrants + len(self.last_judged), self.stated)
 
 
