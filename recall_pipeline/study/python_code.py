@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from recall_pipeline.store import digest
 
 _REVISION = re.compile(r"code-[0-9a-f]{16}")
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _INSTALLED = {"site-packages", "dist-packages"}
 _NOT_THE_USERS = {*sys.stdlib_module_names, "recall_pipeline", "__main__"}
 
@@ -42,6 +43,12 @@ class PythonCode:
     fingerprint: str = ""
     # Given in place of the files where the function is already in memory, as one from a notebook is.
     function: Callable[..., Any] | None = None
+    sources: dict[str, bytes] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def reachable(self) -> dict[str, list[Any]]:
+        """The statements of each module that the function can reach, as plain values."""
+        return _reachable(self.sources, self.call.partition(":")[2].split("."))
 
     @property
     def module(self) -> str:
@@ -56,6 +63,15 @@ class PythonCode:
         if given is None:
             return self.fingerprint
         return given if _REVISION.fullmatch(given) else f"code-{digest(self.fingerprint, given)[:16]}"
+
+    def behaviour(self, given: str | None) -> str:
+        """Return a hash of only the code that the function can run, with the study's `revision`.
+
+        A live record lasts while this does. Replies are stored under `revision`, which any edit changes, since asking
+        again is cheap beside losing a record.
+        """
+        own_label = None if given is None or _REVISION.fullmatch(given) else given
+        return digest(self.call, self.reachable if self.sources else self.fingerprint, own_label)[:16]
 
 
 class _Parsed(NamedTuple):
@@ -75,8 +91,9 @@ def find_code(call: str, home: Path) -> PythonCode:
     if root is None:
         return PythonCode(call, home)
     files = _files_from(module, root)
-    fingerprint = digest(call, {name: _parse(path).fingerprint for name, path in files.items()})
-    return PythonCode(call, home, root, files, f"code-{fingerprint[:16]}")
+    sources = {name: path.read_bytes() for name, path in files.items()}
+    fingerprint = digest(call, {name: _parse_source(source).fingerprint for name, source in sources.items()})
+    return PythonCode(call, home, root, files, f"code-{fingerprint[:16]}", sources=sources)
 
 
 def _search_path(module: str, home: Path) -> Iterator[Path]:
@@ -159,3 +176,67 @@ def _structure(node: Any) -> Any:
         fields = {name: _structure(value) for name, value in ast.iter_fields(node) if value not in (None, [])}
         return [type(node).__name__, fields]
     return node
+
+
+def _names_bound(statement: ast.stmt) -> set[str]:
+    """Return the names that a top-level statement defines, or none if running it may do more than that."""
+    if isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
+        return set() if statement.decorator_list else {statement.name}  # A decorator may register it as a tool.
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return {alias.asname or alias.name.partition(".")[0] for alias in statement.names} - {"*"}
+    if isinstance(statement, ast.Assign | ast.AnnAssign):
+        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        names = [target.id for target in targets if isinstance(target, ast.Name)]
+        return set(names) if len(names) == len(targets) else set()
+    return set()
+
+
+def _names_used(statement: ast.stmt) -> set[str]:
+    """Return every name that a statement could refer to, whether in its own module or in another."""
+    names = set()
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        elif isinstance(node, ast.Attribute):
+            names.add(node.attr)
+        elif isinstance(node, ast.alias):
+            names.add(node.name)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            names.add(node.value)
+    return names
+
+
+def _statements(source: bytes, with_docstrings: bool) -> list[ast.stmt]:
+    """Return a module's top-level statements, with one import in each, and without what only runs as a script."""
+    tree = ast.parse(source)
+    for node in [] if with_docstrings else ast.walk(tree):
+        if isinstance(node, (ast.Module, ast.ClassDef, *_FUNCTIONS)) and ast.get_docstring(node) is not None:
+            # Agent libraries put the docstrings of tools and schemas into their prompts.
+            may_be_a_prompt = getattr(node, "decorator_list", None) or getattr(node, "bases", None)
+            node.body = node.body if may_be_a_prompt else node.body[1:]
+    statements: list[ast.stmt] = []
+    for statement in tree.body:
+        if isinstance(statement, ast.Import):
+            statements += [ast.Import([alias]) for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom):
+            statements += [ast.ImportFrom(statement.module, [alias], statement.level) for alias in statement.names]
+        elif not (isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'"):
+            statements.append(statement)
+    return statements
+
+
+def _reachable(sources: dict[str, bytes], entry: list[str]) -> dict[str, list[Any]]:
+    """Return each module's statements, less the definitions and imports that nothing which runs refers to."""
+    reads_docstrings = any(b"__doc__" in source or b"getdoc" in source for source in sources.values())
+    try:
+        modules = {name: _statements(source, reads_docstrings) for name, source in sources.items()}
+    except (SyntaxError, ValueError, RecursionError):
+        return {name: [_parse_source(source).fingerprint] for name, source in sources.items()}
+    used, unreached = set(entry), [statement for statements in modules.values() for statement in statements]
+    while reached := [each for each in unreached if not _names_bound(each) or _names_bound(each) & used]:
+        used.update(*map(_names_used, reached))
+        unreached = [each for each in unreached if each not in reached]
+    if used & {"globals", "eval", "exec", "vars"}:
+        unreached = []
+    kept = {name: [each for each in statements if each not in unreached] for name, statements in modules.items()}
+    return {name: _structure(statements) for name, statements in kept.items() if statements}
