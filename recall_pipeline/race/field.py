@@ -51,10 +51,14 @@ class RaceField:
         questions = next(iter(self.models.values())).questions
         challengers = [key for key, each in self.models.items() if each.model.discovered]
         measure = self.study.settings.rank_by
-        places = SuccessiveHalving(self, questions.panel.timeline, questions.date_keys, cutoffs, share, measure).run(
-            race.finalists, challengers
-        )
+        places = SuccessiveHalving(
+            self, questions.panel.timeline, questions.date_keys, cutoffs, share, measure, self._say
+        ).run(race.finalists, challengers)
         return {key: place for key, place in places.items() if key not in self.errors}
+
+    def _say(self, news: str) -> None:
+        if not self.is_a_quote:
+            log.info("%s", news)
 
     def signals(self, places: Mapping[str, RacePlace]) -> dict[str, ModelSignal]:
         if places and not self.is_a_quote:

@@ -5,7 +5,7 @@ It only decides whom to stop asking. The finalists are asked all their clean row
 
 import datetime as dt
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Protocol
 
@@ -67,7 +67,9 @@ class SuccessiveHalving:
         cutoffs: Mapping[str, dt.date],
         share: float,
         rank_by: str,
+        say: Callable[[str], None] = lambda news: None,
     ) -> None:
+        self._say = say
         self._field, self._measure = field, MEASURES[rank_by]
         self._keys = {
             key: np.unique(date_keys[timeline.clean(day) & (date_keys <= share)]) for key, day in cutoffs.items()
@@ -106,6 +108,8 @@ class SuccessiveHalving:
                 later_cutoff = max(places[key].cutoff, places[order[0]].cutoff)
                 self._eliminate(places[key], signals[key], signals[order[0]], later_cutoff)
             models = order[:kept]
+            if order[kept:]:
+                self._say(f"After round {number}, these leave the race: {', '.join(order[kept:])}.")
         return models + unopposed
 
     def _leaders(self, entries: Mapping[str, RankingEntry]) -> list[str]:
@@ -122,6 +126,8 @@ class SuccessiveHalving:
     ) -> None:
         """Ask these finalists, and then the leaders in full. That may move a cutoff, and then others step up."""
         due = {key: self._in_final[key] for key in models}
+        if due:
+            self._say(f"The final begins, on all the dates, for {', '.join(due)}.")
         while due:
             places |= due
             for key in due:

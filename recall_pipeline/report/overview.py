@@ -34,8 +34,12 @@ def _named(result: Result, verdict: str) -> str:
     parts = [", ".join(found.values())] if found else []
     if unknown:
         parts.append(f"not known for {', '.join(unknown)}")
-    if unknown and not found and len(others) > len(unknown):
-        parts.append(f"not found in {count(len(others) - len(unknown), 'other model')}")
+    suspects = _with_verdict(result, "suspect") if verdict == "remembers" else {}
+    cleared = len(others) - len(unknown) - sum(model not in unknown for model in suspects)
+    if unknown and not found and suspects:
+        parts.append(f"not ruled out for {', '.join(suspects.values())}")
+    if unknown and not found and cleared:
+        parts.append(f"not found in {count(cleared, 'other model')}")
     return "; ".join(parts) or ("none" if result.models else "not known")
 
 

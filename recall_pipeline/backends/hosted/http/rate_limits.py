@@ -27,6 +27,10 @@ def seconds_between_calls(provider: Provider) -> float:
     return 60 / provider.requests_per_minute * _RATE_MARGIN
 
 
+# The slots that this process holds. Models that are asked side by side wait for each other, which is no news.
+_HELD_HERE: set[Path] = set()
+
+
 class SharedNumber:
     """A number in a file. It is overwritten in place at a fixed width, so a kill can't leave half of it."""
 
@@ -98,8 +102,10 @@ class RateLimiter:
                         held.enter_context(request_lock(self._slot_paths[self._thread_state.slot], blocking=False))
                     except Timeout:
                         continue
+                    _HELD_HERE.add(self._slot_paths[self._thread_state.slot])
+                    held.callback(_HELD_HERE.discard, self._slot_paths[self._thread_state.slot])
                     yield
                 return
             self._waiter.sleep(0.05)
-            if time.monotonic() - started > SECONDS_IN_SILENCE:
+            if time.monotonic() - started > SECONDS_IN_SILENCE and _HELD_HERE.isdisjoint(self._slot_paths):
                 self._waiter.say(f"other runs, which fill max_concurrency at {self._address}")
