@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from recall_pipeline.errors import InputError, UnreadableFile
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_FOLDER_NAME = 200
 
 T = TypeVar("T")

@@ -5,24 +5,26 @@ from pathlib import Path
 
 import pandas as pd
 
-from recall_pipeline.errors import ModelError
+from recall_pipeline.exits import error_for
 from recall_pipeline.locations import out_path, study_path
-from recall_pipeline.pipeline.forward_run import forecast_open_rows
-from recall_pipeline.pipeline.running import context_with_budget
-from recall_pipeline.study.load import Overrides
+from recall_pipeline.pipeline.forward_run import forecast_study
 
 
 def forecast(
-    study: Path | str | None = None, models: Sequence[str] | str | None = None, out: Path | str | None = None
+    study: Path | str | None = None,
+    models: Sequence[str] | str | None = None,
+    out: Path | str | None = None,
+    seal: str | None = None,
 ) -> pd.DataFrame:
     """Ask the study's open rows, record the answers in the ledger, and return the table of forecasts.csv.
 
-    By default it asks the top three, the members of their blend, and the models that wait for clean rows. The seal is
-    in the table's `attrs["seal"]`. If a model fails, the others' answers are recorded, and ModelError is raised.
+    It asks the same models as the command does. The table's `attrs` hold the new "seal", and the "recommended" model
+    or None. With `seal`, it refuses to go on unless the ledger holds that one. Where the command would exit with 1 it
+    raises ModelError, and for 2 InputError. The answers that did arrive are recorded even so.
     """
-    with context_with_budget(study_path(study), out_path(out), Overrides()) as context:
-        found = forecast_open_rows(context, [models] if isinstance(models, str) else models)
-    if found.errors:
-        raise ModelError("\n".join(found.problems))
-    found.table.attrs["seal"] = found.seal
+    found = forecast_study(study_path(study), out_path(out), [models] if isinstance(models, str) else models, seal)
+    if found.exit_code:
+        raise error_for(found.exit_code, "\n".join(found.problems))
+    recommended = next((model.model for model in found.morning.models if model.recommended), None)
+    found.table.attrs |= {"seal": found.morning.seal, "recommended": recommended}
     return found.table

@@ -102,8 +102,11 @@ def _add_forecast_and_verify(commands: Any) -> None:
         "--model",
         action="append",
         metavar="ID",
-        help="may be repeated; default: the top three, their blend's members, and the models that wait for clean rows",
+        help="may be repeated; default: the top three, their blend's members, and the models that need live rows",
     )
+    forecast.add_argument("--json", action="store_true", help="print the result, with the positions, as JSON")
+    forecast.add_argument("--seal", metavar="HEX", help="refuse to go on unless the ledger holds this earlier seal")
+    forecast.epilog = "exit codes: 0 trade the weights, 1 a model failed or was late, 2 bad, stale or partial input"
     verify = _add_command(commands, "verify", "check the ledger: exit 0 if it is whole, and 1 if not", out=True)
     verify.add_argument("--seal", metavar="HEX", help="also require that it holds all that this earlier seal covers")
 

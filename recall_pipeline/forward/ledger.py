@@ -7,7 +7,9 @@ after `{"hash":"H",` and P is the hash of the line before. The last line's hash 
 import datetime as dt
 import hashlib
 import io
+import logging
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,13 +21,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from recall_pipeline.errors import BrokenLedger
+from recall_pipeline.errors import BrokenLedger, InputError
 from recall_pipeline.store import FORMAT_VERSION, Store, require_known_format
 
+log = logging.getLogger(__name__)
 # The `previous` of the first line.
 NO_LINE = "0" * 64
 _TIME = pa.timestamp("s")
-# Times are in UTC. `question` is a hash, and `revision` tells two models with one name apart.
+# Times are in UTC, and `question` is a hash. The last three fields came with format 4.
 SCHEMA = pa.schema(
     {
         "hash": pa.string(),
@@ -42,6 +45,9 @@ SCHEMA = pa.schema(
         "signal": pa.float64(),
         "direction": pa.float64(),
         "probability": pa.float64(),
+        "code": pa.string(),
+        "wording": pa.string(),
+        "sees_present": pa.bool_(),
     }
 )
 # What `append` is given of each answer.
@@ -51,6 +57,14 @@ ANSWER_KEY = ["model", "answered_as", "revision", "date", "subject", "question"]
 _HASH = slice(len('{"hash":"'), len('{"hash":"') + 64)
 _HASHED_FROM = _HASH.stop + len('",')
 _LINES_AT_ONCE = 50_000
+
+
+def checked_seal(text: str) -> str:
+    """Return a seal that the user gave, in lower case."""
+    seal = text.strip().lower()
+    if not re.fullmatch(r"[0-9a-f]{64}", seal):
+        raise InputError("--seal takes the 64 hexadecimal digits that `forecast` printed. Give all of them.")
+    return seal
 
 
 def _link(previous: bytes) -> bytes:
@@ -112,16 +126,41 @@ class Ledger:
     def path(self) -> Path:
         return self.store.ledger
 
-    def lines(self, model_id: str | None = None) -> pd.DataFrame:
-        """Return the lines in their order, or only one model's."""
+    def lines(self, model_id: str | None = None, dates: pd.Series | None = None) -> pd.DataFrame:
+        """Return the lines in their order. They can be limited to one model's, and to those on some dates."""
         table = pa.concat_tables(self._tables)
+        if dates is not None:
+            table = table.filter(pc.is_in(table["date"], pa.array(dates.drop_duplicates(), _TIME)))
         if model_id is not None:
             table = table.filter(pc.field("model") == model_id)
-        return table.to_pandas()
+        return table.to_pandas().fillna({"code": "", "wording": ""})
 
-    def lines_by_model(self) -> dict[str, int]:
-        counts = pc.value_counts(pa.concat_tables(self._tables)["model"]).to_pylist()
-        return {each["values"]: each["counts"] for each in counts}
+    def columns(self, names: list[str]) -> pd.DataFrame:
+        return pa.concat_tables(self._tables).select(names).to_pandas()
+
+    @property
+    def models(self) -> list[str]:
+        return pc.unique(pa.concat_tables(self._tables)["model"]).to_pylist()
+
+    def has_seen_the_present(self, model_id: str) -> bool:
+        """Return whether some answer of this model may have drawn on more than its prompt."""
+        table = pa.concat_tables(self._tables).select(["model", "sees_present"])
+        return table.filter((pc.field("model") == model_id) & pc.field("sees_present")).num_rows > 0
+
+    def last_seal(self) -> tuple[str | None, int]:
+        """Return the seal, or None for an empty ledger, and how many lines it covers."""
+        with self.store.lock("ledger"):
+            return self.seal if self.length else None, self.length
+
+    def require_seal(self, seal: str) -> int:
+        """Return how many lines an earlier seal covers, or raise InputError if the ledger doesn't hold it."""
+        place = pc.index(pa.concat_tables(self._tables)["hash"], checked_seal(seal)).as_py()
+        if place < 0:
+            raise InputError(
+                f"No line of {self.path} has that seal. The ledger was lost, rewritten or cut short since the seal was "
+                "taken, or the seal is another ledger's. Restore its folder from a copy, or check --out."
+            )
+        return place + 1
 
     def _read_on(self) -> None:
         """Check and take in the lines after those that are known."""
@@ -187,9 +226,10 @@ class Ledger:
             return
         with self.store.lock("ledger"):
             self._read_on()  # Another process may have written since.
-            known = self.lines(answers["model"].iloc[0])
-            is_repeat = _is_repeat(answers, known[known["date"].isin(answers["date"].unique())])
+            is_repeat = _is_repeat(answers, self.lines(answers["model"].iloc[0], answers["date"]))
             if not is_repeat.all():
+                if not self.length:
+                    log.warning("Starting a new ledger, as %s has no earlier answer. Keep its folder.", self.path)
                 self._write(self._chained(answers[~is_repeat]))
                 self._read_on()
 

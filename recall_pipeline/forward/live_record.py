@@ -1,11 +1,14 @@
 """A model's record on the rows that it answered before their deadlines, beside its backtest."""
 
 import datetime as dt
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
+from recall_pipeline.forward.live_rows import LiveAnswers, LiveCounts
 from recall_pipeline.metrics.backtest import Backtest
+from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.metrics.portfolio import MAX_SHARPE
 from recall_pipeline.ranking.board import Scores
 from recall_pipeline.ranking.measures import scores
@@ -17,39 +20,11 @@ from recall_pipeline.stats.sequential import is_clearly_below, sequence_interval
 
 
 @dataclass(frozen=True)
-class LiveCounts:
-    """What became of a model's recorded answers that are not scored as live.
-
-    `open` ones still lack an outcome, and `overdue` are those of them that are no later than some resolved row.
-    `dropped` ones are about rows that the study no longer has. `repeated` ones follow another answer to their
-    row. The last two count among the live answers: `stated` ones have only the user's word for their time, and
-    `after_entry` ones came over a day after their row's entry.
-    """
-
-    open: int = 0
-    overdue: int = 0
-    dropped: int = 0
-    late: int = 0
-    reworded: int = 0
-    other_model: int = 0
-    repeated: int = 0
-    stated: int = 0
-    after_entry: int = 0
-
-    @property
-    def missing(self) -> int:
-        """The answers that came in time, and should have been scored by now."""
-        return self.overdue + self.dropped + self.reworded + self.other_model
-
-    def __add__(self, other: "LiveCounts") -> "LiveCounts":
-        return LiveCounts(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
-
-
-@dataclass(frozen=True)
 class LiveRecord:
     """The intervals of `ic` and `sharpe` are those of a confidence sequence.
 
-    `backtest` is on the model's other rows: the clean ones if `backtest_is_clean`, and otherwise all of them.
+    `coverage` is the share of the rows that were `due` on which it took a position. `backtest` is on the model's other
+    rows: the clean ones if `backtest_is_clean`, and otherwise all of them.
     """
 
     counts: LiveCounts
@@ -62,44 +37,77 @@ class LiveRecord:
     backtest: Scores | None = None
     backtest_is_clean: bool = False
     is_below_backtest: bool = False
+    due: int = 0
+    coverage: float | None = None
+    first_missing: str | None = None
+
+
+@dataclass(frozen=True)
+class EarlierRecord:
+    """The live record of a version that no longer stands behind its id. `what` says how it differs."""
+
+    model: str
+    what: str
+    live: LiveRecord
 
 
 @dataclass(frozen=True)
 class LedgerSummary:
-    """`unscored` counts the lines of each model that has no result, or that the study no longer lists."""
-
     seal: str
     lines: int
-    unscored: dict[str, int] = field(default_factory=dict)
+    earlier: list[EarlierRecord] = field(default_factory=list)
+
+
+def live_panel(panel: Panel, rows: pd.DataFrame) -> Panel:
+    """Return the outcomes that a live record is scored on: a row's `tradable_return` wherever it has one."""
+    tradable = rows["tradable_return"].to_numpy(float)
+    is_known = ~np.isnan(tradable)
+    if panel.yes_no or not is_known.any():
+        return panel
+    directions = np.where(is_known, np.sign(tradable), panel.directions).astype(np.int8)
+    return replace(panel, directions=directions, returns=np.where(is_known, tradable, panel.returns))
 
 
 def _interval(series: ScoreSeries, dates: int, most: float) -> Interval | None:
     return sequence_interval(series.estimate, dates, -most, most) if len(series.rows) else None
 
 
-def _backtest(model: RankingEntry, live: np.ndarray) -> tuple[Backtest, Period]:
-    """Its answers that are not live, and their clean period if that has enough rows to be ranked on."""
-    others, cutoff = model.backtest.restricted_to(~live), model.cutoff.cutoff
-    lacks_clean_rows = model.live_only or model.minimums.shortfall(others.panel.timeline, cutoff, others.asked)
-    return others, ALWAYS if lacks_clean_rows else Period(cutoff)
-
-
-def live_record(model: RankingEntry, counts: LiveCounts) -> LiveRecord:
-    if model.live is None:
-        return LiveRecord(counts)
-    live, panel = model.backtest.restricted_to(model.live), model.backtest.panel
-    dates, days = panel.timeline.count_dates(model.live), panel.timeline.dates[model.live & panel.timeline.dated]
-    others, period = _backtest(model, model.live)
-    live_ic, backtest_ic = live.ic(ALWAYS).estimate, others.ic(period).estimate
-    return LiveRecord(
+def record_of(live: Backtest, counts: LiveCounts, model: RankingEntry | None = None) -> LiveRecord:
+    """Return the figures of a model's `live` answers, and with the `model`, those of its other answers."""
+    timeline = live.panel.timeline
+    dates, days = timeline.count_dates(live.asked), timeline.dates[live.asked & timeline.dated]
+    record = LiveRecord(
         counts=counts,
-        rows=int(model.live.sum()),
+        rows=int(live.asked.sum()),
         dates=dates,
         first=days.min().item() if len(days) else None,
         last=days.max().item() if len(days) else None,
         ic=_interval(live.ic(ALWAYS), dates, 1.0),
-        sharpe=_interval(live.sharpe(ALWAYS), dates, MAX_SHARPE) if panel.has_returns else None,
+        sharpe=_interval(live.sharpe(ALWAYS), dates, MAX_SHARPE) if live.panel.has_returns else None,
+    )
+    if model is None:
+        return record
+    # The backtest is on its clean period if that has enough rows to be ranked on.
+    others, cutoff = model.on_live_panel.restricted_to(~live.asked), model.cutoff.cutoff
+    lacks_clean_rows = model.live_only or model.minimums.shortfall(timeline, cutoff, others.asked)
+    period = ALWAYS if lacks_clean_rows else Period(cutoff)
+    return replace(
+        record,
         backtest=scores(others, period),
         backtest_is_clean=period != ALWAYS,
-        is_below_backtest=is_clearly_below(live_ic, dates, backtest_ic),
+        is_below_backtest=is_clearly_below(live.ic(ALWAYS).estimate, dates, others.ic(period).estimate),
+    )
+
+
+def live_record(answers: LiveAnswers, panel: Panel, cost_bps: float, model: RankingEntry | None = None) -> LiveRecord:
+    """Return the record of these answers on the `live_panel`. It needs the `model` only for its backtest."""
+    if answers.answers.empty:
+        return LiveRecord(answers.counts, first_missing=answers.first_missing)
+    is_live, signal = answers.mask, answers.answers["signal"].reindex(range(len(panel))).to_numpy(float)
+    due = int((answers.due | is_live).sum())
+    return replace(
+        record_of(Backtest(panel, signal, is_live, cost_bps), answers.counts, model),
+        due=due,
+        coverage=int(np.count_nonzero(np.abs(signal) > 0)) / due,
+        first_missing=answers.first_missing,
     )

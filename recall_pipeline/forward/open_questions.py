@@ -1,72 +1,174 @@
-"""Ask one model the open rows, and record its answers in the ledger."""
+"""Ask one model the open rows, and record each answer in the ledger as it arrives."""
 
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import pandas as pd
 
 from recall_pipeline.asking.questions import as_questions
 from recall_pipeline.asking.runner import BackendRunner
-from recall_pipeline.backends.protocol import Abilities, Ask
+from recall_pipeline.asking.wording import in_template
+from recall_pipeline.backends.protocol import Ask
+from recall_pipeline.errors import ModelError, Stopped
+from recall_pipeline.forward.kept_rows import KeptRows, keep_questions, question_hashes
 from recall_pipeline.forward.ledger import Ledger
-from recall_pipeline.forward.live_rows import ANSWER, QUESTION_KEY, is_from, question_hashes, who_answers
+from recall_pipeline.forward.live_rows import ANSWER, with_row_keys
+from recall_pipeline.forward.matching import StudyRows
+from recall_pipeline.forward.versions import ModelVersion
 from recall_pipeline.study.sources import Source
+
+# Rows that are past their deadline are given up after this long with no reply.
+_SECONDS_OF_SILENCE = 300
+# While other rows can still be traded, they get at most this long, or this share of the time that is left.
+_SECONDS_FOR_LATE_ROWS, _SHARE_FOR_LATE_ROWS = 60, 0.1
+
+
+class OutOfTime(ModelError):
+    """Some rows had no reply by their deadline, or within the model's share of the time."""
+
+
+@dataclass
+class TimeLimit:
+    """When a backend must stop, in seconds since 1970. Give its `has_passed` to the backend's `cancelled`."""
+
+    until: float = math.inf
+
+    def has_passed(self) -> bool:
+        return time.time() > self.until
+
+
+def _seconds(deadlines: pd.Series) -> pd.Series:
+    return (deadlines - pd.Timestamp(0)).dt.total_seconds()
+
+
+def last_deadline(study: StudyRows) -> float:
+    """Return the open rows' last deadline as a TimeLimit's `until`, or infinity if it has passed."""
+    last = _seconds(study.open_rows["deadline"]).max()
+    return last if last > time.time() else math.inf
 
 
 @dataclass(frozen=True)
 class OpenQuestions:
-    """A study's open rows, as they are put to the model that now stands behind one id."""
+    """A study's open `rows`, as they are put to the version that now stands behind one id."""
 
     ledger: Ledger
+    kept: KeptRows
+    rows: pd.DataFrame
     source: Source
-    abilities: Abilities
-    open_rows: pd.DataFrame
+    version: ModelVersion
+    sees_present: bool
 
-    @cached_property
-    def _rows(self) -> pd.DataFrame:
-        rows = self.open_rows.reset_index(drop=True)
-        hashes = pd.array(question_hashes(self.source, rows), "str")
-        return rows.assign(model=self.source.id, question=hashes, **who_answers(self.source, self.abilities))
+    @classmethod
+    def of(
+        cls, ledger: Ledger, study: StudyRows, source: Source, version: ModelVersion, sees_present: bool
+    ) -> "OpenQuestions":
+        """Keep the questions beside the ledger, before any of them is answered."""
+        kept, rows = keep_questions(ledger.store, study, source), study.open_rows
+        rows = rows.assign(question=question_hashes(source, rows), row_key=kept.keys_of(rows))
+        return cls(ledger, kept, rows, source, version, sees_present)
 
     def recorded(self) -> pd.DataFrame:
-        """Return each open row with the ledger's answer to it. `answered_at` is NaT where there is none."""
-        lines = self.ledger.lines(self.source.id)
-        lines = lines[is_from(lines, who_answers(self.source, self.abilities))]
-        # The first line with a signal, or else the first blank one.
-        lines = lines.sort_values("signal", key=pd.isna, kind="stable").drop_duplicates(QUESTION_KEY)
-        return self._rows.merge(lines[[*QUESTION_KEY, *ANSWER, "answered_at"]], how="left", on=QUESTION_KEY)
+        """Return each open row with the ledger's first signal for it, or else its blank. With neither, NaT and NaN."""
+        lines = self.ledger.lines(self.source.id, self.kept.lines["date"])
+        lines = with_row_keys(lines[self.version.gave(lines)], self.kept)
+        lines = lines.sort_values("signal", key=pd.isna, kind="stable").drop_duplicates("row_key")
+        fields = ["row_key", *ANSWER, "answered_at", "is_timely", "sees_present"]
+        rows = self.rows.merge(lines[fields], how="left", on="row_key")
+        is_timely = rows["is_timely"].eq(True) & (rows["answered_at"] <= rows["deadline"])
+        return rows.assign(is_timely=is_timely, sees_present=rows["sees_present"].eq(True))
 
     def record(self, answers: pd.DataFrame) -> None:
-        """Record these answers, which have a `row_id` and the columns of ANSWER."""
-        self.ledger.append(self._rows.merge(answers[["row_id", *ANSWER]], on="row_id"))
+        """Record these answers, which have a `row_id`, `cites_web` and the columns of ANSWER."""
+        lines = self.rows.merge(answers[["row_id", "cites_web", *ANSWER]], on="row_id")
+        sees_present = lines["cites_web"] | self.sees_present
+        self.ledger.append(lines.assign(model=self.source.id, sees_present=sees_present, **self.version._asdict()))
 
-    def _unanswered(self, runner: BackendRunner) -> pd.DataFrame:
-        """Return the questions that have no signal in the ledger, except those whose unreadable reply it records."""
+    def unanswered(self) -> pd.DataFrame:
+        """Return the questions that have no signal in the ledger, with the earliest deadline first."""
         rows = self.recorded()
-        rows = rows[rows["signal"].isna() & (rows["prompt"] != "")]
-        blank = rows[rows["answered_at"].notna()]
-        if len(blank):
-            stored = runner.answers(as_questions("forecast", blank, tokens=False), fetch=False)
-            unreadable = stored.loc[(stored["status"] == "replied") & stored["signal"].isna(), "row_id"]
-            rows = rows[~rows["row_id"].isin(unreadable)]
-        return as_questions("forecast", rows, tokens=False)
+        rows = rows[rows["signal"].isna() & (rows["prompt"] != "")].sort_values("deadline", kind="stable")
+        return as_questions("forecast", rows.assign(text=""), tokens=False)
 
     def asks(self, runner: BackendRunner) -> list[Ask]:
         """Return what `ask` would request of the backend, without requesting it."""
-        return runner.asks(self._unanswered(runner))
+        return runner.asks(self.unanswered())
 
-    def ask(self, runner: BackendRunner) -> pd.DataFrame:
-        """Ask the rows that the ledger lacks, record the replies, and return the table of those rows' answers."""
-        questions = self._unanswered(runner)
+    def ask(self, runner: BackendRunner, limit: TimeLimit, share: float = 1.0) -> pd.Series:
+        """Ask the rows that lack a signal, and return why those that still do have none.
+
+        The rows that can be answered in time go first, and get this `share` of the time to their deadlines. Raises
+        OutOfTime if that is not enough.
+        """
+        questions = self.unanswered()
+        is_timely = _seconds(questions["deadline"]) > time.time()
+        answers = [self._ask_by_deadlines(runner, questions[is_timely], limit, share)]
+        seconds_left = last_deadline(self.kept.study) - time.time()
+        if math.isinf(seconds_left):
+            answers.append(self._ask_until(runner, questions[~is_timely], limit, math.inf, _SECONDS_OF_SILENCE))
+        elif not is_timely.all():
+            deadlines = _seconds(self.rows["deadline"])
+            seconds_left = deadlines[deadlines > time.time()].min() - time.time()
+            until = time.time() + min(_SECONDS_FOR_LATE_ROWS, _SHARE_FOR_LATE_ROWS * seconds_left)
+            with suppress(ModelError):  # Nothing rests on these answers.
+                answers.append(self._ask_until(runner, questions[~is_timely], limit, until))
+        every = pd.concat(answers)
+        return every.loc[every["signal"].isna(), "problem"]
+
+    def _ask_by_deadlines(
+        self, runner: BackendRunner, questions: pd.DataFrame, limit: TimeLimit, share: float
+    ) -> pd.DataFrame:
+        """Stop at each deadline that a row still waits for, and go on with the rows that have a later one."""
+        missed = None
+        while True:
+            first = _seconds(questions["deadline"]).min() if len(questions) else math.inf
+            try:
+                answers = self._ask_until(runner, questions, limit, time.time() + share * (first - time.time()))
+            except OutOfTime as error:
+                if share < 1:
+                    raise
+                questions = questions[questions["row_id"].isin(self.unanswered()["row_id"])]
+                is_timely = _seconds(questions["deadline"]) > time.time()
+                if not is_timely.all():
+                    missed = error
+                questions = questions[is_timely]
+                continue
+            if missed and answers.empty:
+                raise missed
+            return answers
+
+    def _ask_until(
+        self, runner: BackendRunner, questions: pd.DataFrame, limit: TimeLimit, until: float, silence: float = math.inf
+    ) -> pd.DataFrame:
+        """Return the table of answers. Raise OutOfTime at `until`, or after `silence` seconds with no reply."""
+        as_sent = in_template(questions, runner.backend.prompt_template)["prompt"]
+
+        def record_signals(prompts: Sequence[str]) -> None:
+            arrived = runner.answers(questions[as_sent.isin(prompts)], fetch=False)
+            self.record(arrived[arrived["signal"].notna()])
+            limit.until = min(until, time.time() + silence)
+
+        def record_replies(answers: pd.DataFrame) -> pd.DataFrame:
+            """A reply that can't be read is recorded with no signal. A row with no reply is asked again."""
+            self.record(answers[answers["status"] == "replied"])
+            return answers
+
+        limit.until = min(until, time.time() + silence)
+        runner.backend.on_stored = record_signals
+        # Replies that a killed command left in the cache must not wait for the slowest of the others.
+        stored = runner.answers(questions, fetch=False)
+        self.record(stored[stored["signal"].notna()])
+        if stored["signal"].notna().all():
+            return stored
         try:
-            answers = runner.answers(questions)
-        except BaseException:
-            # What did arrive is recorded now, since the next try may come after the deadline.
-            self._record_replies(runner.answers(questions, fetch=False))
+            return record_replies(runner.answers(questions))
+        except BaseException as error:
+            is_out_of_time, limit.until = limit.has_passed(), math.inf
+            lacking = (record_replies(runner.answers(questions, fetch=False))["status"] != "replied").sum()
+            if isinstance(error, Stopped) and is_out_of_time:
+                raise OutOfTime(f"{lacking:,} of {len(questions):,} rows had no reply in time.") from None
             raise
-        self._record_replies(answers)
-        return answers
-
-    def _record_replies(self, answers: pd.DataFrame) -> None:
-        """A reply that can't be read is recorded with no signal. A row with no reply is asked again."""
-        self.record(answers[answers["status"] == "replied"])
+        finally:
+            limit.until = math.inf

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from recall_pipeline.metrics.backtest import Backtest
-from recall_pipeline.metrics.panel import Panel
+from recall_pipeline.metrics.panel import SUBJECTS_FOR_A_CROSS_SECTION, Panel
 from recall_pipeline.tables.numbering import group_numbers
 
 # What weights need of a model's earlier rows. records.parquet has them all.
@@ -50,3 +50,17 @@ def open_weights(open_rows: pd.DataFrame, across_subjects: bool, history: Callab
         return _row_weights(alone)
     times = dict.fromkeys(["date", "entry_time", "exit_time"], "M8[s]")
     return _row_weights(_backtest(pd.concat([earlier.astype(times), rows.astype(times)])))[len(earlier) :]
+
+
+def tradable_weights(
+    rows: pd.DataFrame, can_trade: pd.Series, across_subjects: bool, history: Callable[[], pd.DataFrame]
+) -> pd.Series:
+    """Return the weight of each row that `can_trade`, and NaN for the others.
+
+    In a cross-section the others take no part, since a rank would make a position of no answer. Where signs are
+    traded, their share of the capital stays idle.
+    """
+    is_ranked = rows.groupby("entry_time")["subject"].transform("size") >= SUBJECTS_FOR_A_CROSS_SECTION
+    counted = rows.assign(signal=rows["signal"].where(can_trade))[can_trade | ~is_ranked]
+    weights = pd.Series(open_weights(counted, across_subjects, history), counted.index)
+    return weights.reindex(rows.index).where(can_trade)

@@ -131,7 +131,7 @@ class EarlierWording:
         if self.reworded:
             yield (
                 f"The prompt has changed in {counted(len(self.reworded), 'row(s)')} that {self.path} had as open, "
-                f"such as {abridged(self.reworded, 3)}. An answer to the earlier prompt no longer counts as live. "
+                f"such as {abridged(self.reworded, 3)}. An answer to the earlier prompt still stands. "
                 "Restated closes, a late text or another option can be the cause."
             )
 

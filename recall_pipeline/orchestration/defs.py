@@ -19,6 +19,7 @@ from recall_pipeline.pipeline.graph import ASSETS
 
 # Each job's assets or groups of assets, the tag that its runs are queued by, and what it is for.
 JOBS = {
+    "read_rows": (["evaluation_rows"], None, "The rows alone."),
     "read_inputs": ([INPUTS], None, "The rows, the questions, the reference model and the race."),
     "score_model": ([PER_MODEL], SCORING_TAG, "One model, without the ranking."),
     "rank_models": ([RESULTS], None, "The ranking and the report."),
@@ -41,11 +42,18 @@ def build_defs(
         study=str(Path(study).absolute()) if study else "",
         out=str(Path(out).absolute()) if out else "",
         key_prefix=key_prefix if isinstance(key_prefix, str) else "/".join(key_prefix),
+        rows_from_asset=bool(rows),
     )
     rows_key = None
     if rows:
         rows_key = dg.AssetKey.from_user_string(rows) if isinstance(rows, str) else dg.AssetKey.from_coercible(rows)
     return _definitions(resource, rows_key, in_own_project=True)
+
+
+def _run_tags(tag: str | None) -> dict[str, str]:
+    if tag == FORECAST_TAG:  # It has a deadline, so it leaves the queue first.
+        return {tag: "true", "dagster/priority": "1"}
+    return {tag: "true"} if tag else {}
 
 
 def _definitions(resource: StudyResource, rows: dg.AssetKey | None, in_own_project: bool) -> dg.Definitions:
@@ -55,14 +63,14 @@ def _definitions(resource: StudyResource, rows: dg.AssetKey | None, in_own_proje
             names.of(name),
             [names.key(each.name) for each in ASSETS.values() if each.group in parts or each.name in parts],
             description=text,
-            run_tags={tag: "true"} if tag else None,
+            run_tags=_run_tags(tag),
         )
         for name, (parts, tag, text) in JOBS.items()
     }
     sensors, schedule = automation(resource, jobs)
     return dg.Definitions(
         assets=asset_definitions(names, model_partitions(resource), rows),
-        jobs=[*jobs.values(), update_job(names, in_own_project, rows is not None)],
+        jobs=[*jobs.values(), update_job(names, in_own_project)],
         sensors=sensors,
         schedules=[schedule],
         resources={names.of(STUDY): resource, names.of("study_io"): io_manager_for(names.of(STUDY))},

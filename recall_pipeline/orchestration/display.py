@@ -83,6 +83,34 @@ def _evaluation(
     return dg.AssetCheckEvaluation(key, name, partition=model_id, target_materialization_data=target, **_outcome(check))
 
 
+def show_without_a_run(instance: dg.DagsterInstance, key: dg.AssetKey, page: AssetOutput) -> None:
+    """Put these entries and checks on an asset's page."""
+    instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=_metadata(page.notes)))
+    for name, check in page.checks.items():
+        instance.report_runless_asset_event(_evaluation(instance, key, name, check))
+
+
+def show_partition(context: dg.OpExecutionContext, names: Names, asset: Asset, asset_context: AssetContext) -> None:
+    """Record in this run a model's partition that was made with no step of its own."""
+    if stored := asset.last(asset_context):
+        metadata = _metadata(stored.stamp.notes)
+        context.log_event(dg.AssetMaterialization(names.key(asset.name), None, metadata, asset_context.model_id))
+
+
+def is_shown(instance: dg.DagsterInstance, key: dg.AssetKey, page: AssetOutput) -> bool:
+    """Return whether an asset's page has these texts and checks already."""
+    event = instance.get_latest_materialization_event(key)
+    shown = event.asset_materialization.metadata if event and event.asset_materialization else {}
+    texts = {label: note for label, note in page.notes.items() if isinstance(note, str)}
+    if any(label not in shown or shown[label].value != text for label, text in texts.items()):
+        return False
+    for name, check in page.checks.items():
+        latest = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, name))
+        if not latest or not latest.event or not latest.evaluation or latest.evaluation.description != check.reason:
+            return False
+    return True
+
+
 def repeat_hidden_checks(context: dg.AssetExecutionContext, checks: Mapping[str, Check]) -> None:
     """Report again each check that a later run has hidden.
 

@@ -7,8 +7,8 @@ import pandas as pd
 
 from recall_pipeline.orchestration.resources import StudyResource
 from recall_pipeline.pipeline.asset import RESULTS, Snapshot
-from recall_pipeline.pipeline.graph import ASSETS, model_forecast, top3
-from recall_pipeline.pipeline.steps.forward import positions
+from recall_pipeline.pipeline.graph import ASSETS, forecasts, model_forecast, top3
+from recall_pipeline.pipeline.steps.positions import morning_of
 from recall_pipeline.results.exports import summary
 from recall_pipeline.results.types import Result
 from recall_pipeline.stamps import Stored
@@ -36,13 +36,16 @@ class StudyIOManager(dg.IOManager):
         if asset.group == RESULTS:
             if ranking := snapshot.current(top3):
                 return summary(ranking.value(Result))
+        elif asset is model_forecast:  # With the weights that can be traded now.
+            inputs, keys = snapshot.inputs(forecasts, None), context.asset_partition_keys
+            if any(map(inputs[asset.name].get, keys)):
+                table = morning_of(snapshot.context, **inputs)[1]
+                return table[table["model"].isin(keys)].reset_index(drop=True)
         elif asset.per_model:
             tables = []
             for model_id in context.asset_partition_keys:
                 stored = snapshot.current(asset, model_id) if model_id in snapshot.context.study.models else None
-                if stored and asset is model_forecast:
-                    tables.append(positions(snapshot.context, model_id, stored))
-                elif stored:
+                if stored:
                     tables.append(_as_table(stored).assign(model=model_id))
             if tables:
                 return pd.concat(tables, ignore_index=True)

@@ -205,7 +205,7 @@ def launch_standalone(
         app = cluster.celery_app()
         cluster.require_workers(app)
         cluster.Watchdog(app).start()
-    resource = {
+    resource: dict[str, Any] = {
         "study": str(context.study.path.absolute()),
         "out": str(context.store.cache.parent),
         "overrides": msgspec.json.encode(overrides).decode(),

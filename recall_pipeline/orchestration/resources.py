@@ -54,6 +54,7 @@ class StudyResource(dg.ConfigurableResource):
     out: str = ""
     overrides: str = "{}"
     key_prefix: str = ""
+    rows_from_asset: bool = False
 
     @property
     def names(self) -> Names:

@@ -9,19 +9,27 @@ from typing import Any
 import dagster as dg
 
 from recall_pipeline.errors import InputError
+from recall_pipeline.orchestration.instance import SCORING_TAG
+from recall_pipeline.orchestration.mornings import (
+    follow_forecasts,
+    forecast_comes_first,
+    is_forecasting,
+    model_versions,
+    new_open_rows,
+    unfinished_runs,
+)
 from recall_pipeline.orchestration.resources import StudyResource
-from recall_pipeline.pipeline.asset import STUDY, AssetContext, Snapshot
-from recall_pipeline.pipeline.dependencies import settings_version
+from recall_pipeline.pipeline.asset import STUDY, Snapshot
 from recall_pipeline.pipeline.failures import failure_of
-from recall_pipeline.pipeline.forward_run import models_to_forecast
-from recall_pipeline.pipeline.graph import evaluation_rows, is_published, model_evaluation, model_forecast, top3
+from recall_pipeline.pipeline.graph import is_published, model_evaluation, report, top3
 from recall_pipeline.pipeline.releases import poll_releases
 from recall_pipeline.pipeline.running import needs_run
-from recall_pipeline.pipeline.steps.forward import open_row_count
 from recall_pipeline.store import digest
 
 POLL_SECONDS = int(os.environ.get("RECALL_POLL_SECONDS") or 3600)
 CHECK_SECONDS = min(POLL_SECONDS, 10)
+# Runs that began this recently are waited for, so that a morning gets one ranking and not one after each run.
+_SECONDS_OF_A_BURST = 300
 _BROKEN = "broken: "
 
 
@@ -53,39 +61,14 @@ def new_releases(context: dg.SensorEvaluationContext, study: StudyResource) -> d
     return dg.SensorResult(runs, skip_reason, json.dumps(requested + new))
 
 
-def _versions(asset_context: AssetContext) -> dict[str, str]:
-    """Return, for each model, a version that changes with the rows and with its settings."""
-    # Rows that come from an asset change with no edit to any file.
-    rows = evaluation_rows.last(asset_context)
-    return {
-        model_id: settings_version(asset_context.for_model(model_id)) + (rows.stamp.given if rows else "")
-        for model_id in asset_context.study.models
-    }
-
-
-def new_open_rows(context: dg.SensorEvaluationContext, study: StudyResource) -> dg.SensorResult:
-    """Asks new open rows of the top three, and of the models that wait for clean rows, new releases included."""
-    snapshot = _observed(context.instance, study)
-    # As they were last read. If the file has changed since, the run reads it again.
-    rows = evaluation_rows.last(snapshot.context)
-    if rows is None or not open_row_count(rows):
-        return dg.SensorResult(skip_reason="No open row.")
-    requested, versions = json.loads(context.cursor or "{}"), _versions(snapshot.context)
-    due = [
-        model_id
-        for model_id in models_to_forecast(snapshot.context)
-        if requested.get(model_id) != versions[model_id] and not snapshot.current(model_forecast, model_id)
-    ]
-    requested |= {model_id: versions[model_id] for model_id in due}
-    return dg.SensorResult([dg.RunRequest(partition_key=model_id) for model_id in due], cursor=json.dumps(requested))
-
-
 def study_changes(context: dg.SensorEvaluationContext, study: StudyResource) -> dg.SensorResult:
     """Runs the models that a change to the study or its rows has outdated or added."""
     snapshot = _observed(context.instance, study)
     asset_context = snapshot.context
     before = json.loads(context.cursor or "null")
-    versions = _versions(asset_context)
+    if before is not None and forecast_comes_first(context.instance, study, asset_context):
+        return dg.SensorResult(skip_reason="The open rows are asked first.", cursor=context.cursor)
+    versions = model_versions(asset_context)
     due = []
     for model_id, model in asset_context.study.models.items():
         if before is None or (model.discovered and model_id not in before):
@@ -111,7 +94,9 @@ def follow_results(context: dg.SensorEvaluationContext, study: StudyResource) ->
             raise
         return dg.SensorResult([dg.RunRequest()], cursor=version)
     asset_context = snapshot.context
-    version = snapshot.expected(top3, None, "")
+    if is_forecasting(context.instance) or unfinished_runs(context.instance, SCORING_TAG, _SECONDS_OF_A_BURST):
+        return dg.SensorResult(skip_reason="It ranks once the runs under way have ended.", cursor=context.cursor)
+    version = digest(snapshot.expected(top3, None, ""), snapshot.expected(report, None, ""))
     was_broken = (context.cursor or "").startswith(_BROKEN)
     has_begun = (asset_context.store.root / "result.json").exists() or any(
         snapshot.current(model_evaluation, model_id) or failure_of(asset_context.for_model(model_id))
@@ -156,7 +141,7 @@ def automation(
 
     sensors = [
         dg.sensor(
-            job=jobs[job],
+            job=jobs[job] if job else None,
             minimum_interval_seconds=seconds,
             default_status=dg.DefaultSensorStatus[status],
             **common_options(tick),
@@ -166,6 +151,7 @@ def automation(
             (study_changes, "add_model", CHECK_SECONDS, opted_in),
             (new_open_rows, "forecast_model", CHECK_SECONDS, opted_in),
             (follow_results, "rank_models", CHECK_SECONDS, "RUNNING"),
+            (follow_forecasts, None, CHECK_SECONDS, "RUNNING"),
         )
     ]
     weekly = dg.schedule(

@@ -13,8 +13,9 @@ import dagster as dg
 import pandas as pd
 
 from recall_pipeline.errors import InputError, ModelError
-from recall_pipeline.exits import error_for, one_line
+from recall_pipeline.exits import error_for, exit_code, one_line
 from recall_pipeline.orchestration import display
+from recall_pipeline.orchestration.mornings import show_forecasts
 from recall_pipeline.orchestration.problems import errors_as_failures
 from recall_pipeline.orchestration.resources import (
     BUDGET_TAG,
@@ -34,8 +35,10 @@ from recall_pipeline.pipeline.asset import (
     Asset,
     AssetContext,
     NotReady,
+    Snapshot,
     materialise,
 )
+from recall_pipeline.pipeline.forward_run import forecast_model
 from recall_pipeline.pipeline.graph import (
     ASSETS,
     evaluation_rows,
@@ -45,7 +48,9 @@ from recall_pipeline.pipeline.graph import (
     top3,
 )
 from recall_pipeline.pipeline.last_report import on_unreadable_study
+from recall_pipeline.pipeline.steps.positions import withdraw_weights
 from recall_pipeline.results.types import Failure, Result
+from recall_pipeline.rows.inputs import checked_inputs
 from recall_pipeline.stamps import Check, Stored
 from recall_pipeline.store import digest
 
@@ -95,8 +100,15 @@ def _shared_step(
 ) -> Iterator[Any]:
     """Make an asset that has no partitions, and yield its events. `outside` may hold `rows`."""
     given = _rows_digest(outside["rows"]) if outside else ""
-    asset_context = _asset_context(context, study)
-    yield from _as_stored(materialise(asset, asset_context, given, **outside))
+    try:
+        asset_context = _asset_context(context, study)
+        stored = materialise(asset, asset_context, given, **outside)
+    except InputError as error:
+        if asset is evaluation_rows and study.store.ledger.exists():
+            withdraw_weights(study.store, one_line(error), exit_code(error))
+            show_forecasts(context.instance, study.names, study.store)
+        raise
+    yield from _as_stored(stored)
     if asset.group == RESULTS:
         _unsync_if_models_lack(context, study.names, asset_context)
 
@@ -107,17 +119,30 @@ def _unsync_if_models_lack(context: dg.AssetExecutionContext, names: Names, asse
         display.keep_unsynced(context.instance, names)
 
 
+def _hint_on_sensors(instance: dg.DagsterInstance, study: StudyResource) -> dict[str, str]:
+    """Return an entry for top3's page if the study has asked for automation since the daemon loaded its sensors."""
+    if instance.is_ephemeral or not study.is_automated():
+        return {}
+    known = {state.instigator_name for state in instance.all_instigator_state()}
+    if study.names.of("follow_results") not in known or study.names.of("new_releases") in known:
+        return {}
+    return {"automation": "Off, since the UI began before the study asked for it. Restart the UI to turn it on."}
+
+
 def _ranking_step(asset: Asset, context: dg.AssetExecutionContext, study: StudyResource) -> Iterator[Any]:
     """Make top3, whose page is where users look. It also shows an error in the study, and the models' failed checks."""
     try:
         asset_context = _asset_context(context, study)
+        if not study.rows_from_asset and not Snapshot(asset_context).current(evaluation_rows):
+            checked_inputs(asset_context.study, needs_outcomes=False)  # Bad rows would only show as outdated models.
         stored = materialise(asset, asset_context)
     except InputError as error:
         failure = on_unreadable_study(study.store, one_line(error))
         yield from display.show_failure(context.instance, study.names, asset, failure)
         raise
     display.repeat_failed_checks(context, study.names, asset_context)
-    yield from _as_stored(stored)
+    notes = _hint_on_sensors(context.instance, study) | stored.stamp.notes
+    yield from display.step_results(stored.version, notes, stored.stamp.checks)
     display.repeat_hidden_checks(context, stored.stamp.checks)
     _unsync_if_models_lack(context, study.names, asset_context)
 
@@ -128,7 +153,7 @@ def _make_for_model(asset: Asset, asset_context: AssetContext, is_retry: bool) -
     if asset is model_answers and failure and failure.budget_id == asset_context.budget_id and not is_retry:
         raise error_for(failure.exit_code, failure.message)  # Its probe has just failed.
     try:
-        stored = materialise(asset, asset_context)
+        stored = forecast_model(asset_context) if asset is model_forecast else materialise(asset, asset_context)
     except NotReady:
         raise
     except Exception as error:
@@ -156,6 +181,8 @@ def _model_step(asset: Asset, context: dg.AssetExecutionContext, study: StudyRes
     try:
         stored = _make_for_model(asset, asset_context, is_retry=bool(context.run.parent_run_id))
     except (InputError, ModelError):
+        if asset is model_forecast:  # Dagster will skip `forecasts`, whose page would go on showing the last morning.
+            show_forecasts(context.instance, study.names, study.store)
         failure = failures.failure_of(asset_context)
         if failure is None or not failures.is_abandoned(asset_context):
             raise

@@ -95,12 +95,13 @@ class AssetContext:
         stored = Stored(self.store.root, stamp)
         return stored if stored.is_whole else None
 
-    def backend(self, source: Source, urgent: bool = False) -> Backend:
+    def backend(self, source: Source, urgent: bool = False, cache: Path | None = None) -> Backend:
         """Open a backend that draws on this run's budgets, and stops when the run is cancelled.
 
         An `urgent` one sends its requests directly, and doesn't wait for a run that is asking the same model.
+        `cache` takes the place of the study's folder of replies.
         """
-        backend = open_backend(source, self.store.cache, self.limits, self.store.spending(self.budget_id))
+        backend = open_backend(source, cache or self.store.cache, self.limits, self.store.spending(self.budget_id))
         backend.cancelled = lambda: self.interrupted.is_set() or self.cancelled()
         backend.urgent = urgent
         return backend

@@ -6,6 +6,7 @@ depends on. `orchestration` turns this list into Dagster's assets.
 
 from functools import partial
 
+from recall_pipeline.forward import morning
 from recall_pipeline.pipeline import dependencies
 from recall_pipeline.pipeline.asset import (
     FORWARD,
@@ -19,7 +20,15 @@ from recall_pipeline.pipeline.asset import (
     Snapshot,
 )
 from recall_pipeline.pipeline.dependencies import corpus_settings, study_keys
-from recall_pipeline.pipeline.steps import calibration, evaluation, forward, model_calls, results, shared_inputs
+from recall_pipeline.pipeline.steps import (
+    calibration,
+    evaluation,
+    forward,
+    model_calls,
+    positions,
+    results,
+    shared_inputs,
+)
 from recall_pipeline.report import overview
 
 # What all models share.
@@ -116,7 +125,12 @@ model_forecast = Asset(
     forward.model_forecast, FORWARD, [evaluation_rows], dependencies.forecast_settings, external_deps=(MODEL_SETTINGS,)
 )
 forecasts = Asset(
-    forward.forecasts, FORWARD, [evaluation_rows, model_forecast], fan_in=True, external_deps=(LAST_RANKING,)
+    positions.forecasts,
+    FORWARD,
+    [evaluation_rows, model_forecast],
+    checks=morning.CHECKS,
+    fan_in=True,
+    external_deps=(LAST_RANKING,),
 )
 
 # All models together.
@@ -130,7 +144,7 @@ top3 = Asset(
     fan_in=True,
     external_deps=(LEDGER,),
 )
-report = Asset(results.report, RESULTS, [top3], fan_in=True)
+report = Asset(results.report, RESULTS, [top3, forecasts], fan_in=True)
 
 # Every asset above by its name, in that order.
 ASSETS = {each.name: each for each in list(globals().values()) if isinstance(each, Asset)}

@@ -15,6 +15,9 @@ PAGE = "report.html"
 
 def keeps_last_report(context: AssetContext, result: Result) -> bool:
     """Return whether the last report stays: it has results, and this one lacks them as models are unfinished."""
+    statuses = {model.status for model in result.unfinished}
+    if statuses == {"failed"} and any(model.live and model.live.rows for model in result.unfinished):
+        return False  # A retired model will never finish, and its live record needs no provider.
     last = (read_json_if_any(context.store.root / "result.json", dict) or {}).get("models", ())
     if result.unfinished and not result.ranked and any(model.get("rank") for model in last):
         return True

@@ -10,6 +10,7 @@ from recall_pipeline.memory.cutoff import with_live_answers
 from recall_pipeline.memory.findings import EffectiveCutoff, Mask
 from recall_pipeline.memory.inflation import ModelSignal
 from recall_pipeline.metrics.backtest import Backtest
+from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.mia.trust_result import Link
 from recall_pipeline.stats.timeline import Timeline
 
@@ -48,6 +49,13 @@ class RankingEntry(ModelSignal):
     live: np.ndarray | None = None
     live_only: str | None = None
     was_raced: bool = False
+    live_panel: Panel | None = None
+
+    @property
+    def on_live_panel(self) -> Backtest:
+        """The same signal on the returns that live records use, which are the tradable ones where rows have them."""
+        own = self.backtest
+        return Backtest(self.live_panel or own.panel, own.signal, own.asked, own.cost_bps, own.probability)
 
     def with_live(self, live: np.ndarray) -> "RankingEntry":
         """Return the model with the rows in this mask marked as answered before their deadlines.

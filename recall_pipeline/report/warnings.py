@@ -10,6 +10,7 @@ WARNINGS = {
     "leaky-rows": "the prompts seem to know their own outcomes, so no result on these rows can be trusted.",
     "untradable": "it has an edge, but shows none, or no profit, from the first price that could be traded.",
     "needs-live-test": "its Sharpe ratio is too high to believe until its live record shows an edge.",
+    "outcomes-missing": "some rows that it answered live never got an outcome, which may flatter its live record.",
     "live-below-backtest": "its IC on the rows that it answered live is clearly below its backtest's.",
     "weak-calibration": (
         "this is not about its probabilities. Our detector of memorised text can't tell its old rows from its "

@@ -82,7 +82,7 @@ def live_equity_chart(models: Sequence[RankingEntry]) -> Chart | None:
     lines: list[Line] = []
     for model in models:
         if model.live is not None and model.live.sum() >= FEWEST_BETS:
-            lines += _curve(model.backtest.restricted_to(model.live), model.id, colour=len(lines))
+            lines += _curve(model.on_live_panel.restricted_to(model.live), model.id, colour=len(lines))
     if not lines:
         return None
     chart = _curves_chart(models[0].backtest, lines, "Each curve starts at the model's first live row.")
@@ -93,7 +93,7 @@ def _live_ic_chart(model: RankingEntry, record: LiveRecord) -> Chart | None:
     """None until the model has a few dates of live rows."""
     if model.live is None or record.dates <= _FEWEST_DATES or record.rows < FEWEST_BETS:
         return None
-    series = model.backtest.restricted_to(model.live).ic(ALWAYS)
+    series = model.on_live_panel.restricted_to(model.live).ic(ALWAYS)
     dates = series.timeline.dates[series.rows]
     days = np.unique(dates)
     if len(days) <= _FEWEST_DATES:

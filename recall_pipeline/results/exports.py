@@ -71,7 +71,7 @@ def _line(model: ModelResult, trial: bool) -> dict[str, Any]:
         "clean_rows": model.clean_rows if memory else None,
         "clean_from": model.clean_from,
         "clean_to": model.clean_to,
-        "live_rows": (model.live.rows if model.live else 0) if memory else None,
+        "live_rows": (model.live.rows if model.live else 0) if memory or model.live else None,
         **_ends("live_ic", model.live.ic if model.live else None),
         **_analysis(model.analysis),
         **_tradable(model.analysis),

@@ -10,6 +10,7 @@ from recall_pipeline.forward.positions import HISTORY_COLUMNS
 from recall_pipeline.race.rounds import LEADERS
 from recall_pipeline.results.exports import csv_text
 from recall_pipeline.results.types import UNFINISHED, ModelResult, Result
+from recall_pipeline.study.models import Model
 from recall_pipeline.study.study import Study
 
 FILE = "forecasts.csv"
@@ -22,7 +23,10 @@ COLUMNS = {
     "signal": "float",
     "weight": "float",
     "answered_at": "datetime64[ms, UTC]",
+    "deadline": "datetime64[ms, UTC]",
+    "status": "str",
 }
+_MOMENTS = ("answered_at", "deadline")
 
 
 def no_forecasts() -> pd.DataFrame:
@@ -30,15 +34,25 @@ def no_forecasts() -> pd.DataFrame:
 
 
 def table_of(answers: pd.DataFrame) -> pd.DataFrame:
-    """Return open rows, with their answers from the ledger and their weights, as a table of forecasts."""
-    return answers.assign(answered_at=answers["answered_at"].dt.tz_localize("UTC"))[list(COLUMNS)].astype(COLUMNS)
+    """Return open rows, with their answers, weights and statuses, as a table of forecasts."""
+    in_utc = {name: pd.to_datetime(answers[name]).dt.tz_localize("UTC") for name in _MOMENTS}
+    return answers.assign(**in_utc)[list(COLUMNS)].astype(COLUMNS)
+
+
+def table_with_all_columns(stored: pd.DataFrame) -> pd.DataFrame:
+    """Return a stored table of forecasts. One of format 3 had no deadline and no status."""
+    return pd.concat([no_forecasts(), stored])
+
+
+def as_written(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the table with its dates and times as text, and None for a blank."""
+    moments = {name: table[name].dt.strftime("%Y-%m-%dT%H:%M:%SZ") for name in _MOMENTS}
+    written = table.assign(date=table["date"].dt.strftime("%Y-%m-%d"), **moments)
+    return written.astype(object).where(written.notna(), None)
 
 
 def forecasts_csv(table: pd.DataFrame) -> str:
-    written = table.assign(
-        date=table["date"].dt.strftime("%Y-%m-%d"), answered_at=table["answered_at"].dt.strftime("%Y-%m-%dT%H:%M:%SZ")
-    )
-    return csv_text(list(COLUMNS), written.astype(object).where(written.notna(), None).itertuples(index=False))
+    return csv_text(list(COLUMNS), as_written(table).itertuples(index=False))
 
 
 def _leaders(result: Result) -> list[str]:
@@ -55,36 +69,49 @@ def _leaders(result: Result) -> list[str]:
     return [*(model.model for model in result.leaders), *members, *sorted(unfinished & set(last_leaders))]
 
 
-def _is_waiting(model: ModelResult | None, has_forecast: bool) -> bool:
-    """A model that has no result yet is waiting too. One that is outdated or has failed goes on as it was."""
-    if model is None or model.status in ("waiting", "missing"):
+def _needs_live_answers(model: Model, line: ModelResult | None, has_forecast: bool) -> bool:
+    """Return whether only a forecast can give a model the rows that it is judged on, or it has no result yet.
+
+    One that is outdated or has failed goes on as it was.
+    """
+    if model.live_only or line is None or line.status in ("waiting", "missing"):
         return True
-    return model.status in UNFINISHED and has_forecast
+    if line.recommended or "needs-live-test" in line.warnings or (line.assessment and line.assessment.live_only):
+        return True
+    return line.status in UNFINISHED and has_forecast
 
 
-def default_models(study: Study, result: Result | None, have_forecast: Collection[str]) -> list[str]:
-    """Return the top three of the last result, and then the models that still wait for clean rows."""
+def reasons_not_to_ask(study: Study, result: Result | None, have_forecast: Collection[str]) -> dict[str, str | None]:
+    """Return why each model is not asked by default, or None if it is. The last result's top three come first."""
     lines = {model.model: model for model in result.models} if result else {}
     leaders = [model_id for model_id in _leaders(result) if model_id in study.models] if result else []
-    waiting = [
-        model.id
-        for model in study.models.values()
-        if not model.planted and _is_waiting(lines.get(model.id), model.id in have_forecast)
-    ]
-    return list(dict.fromkeys([*leaders, *waiting]))
+    reasons: dict[str, str | None] = dict.fromkeys(leaders)
+    for model in study.models.values():
+        line = lines.get(model.id)
+        if model.planted:
+            reasons[model.id] = "planted"
+        elif model.id in leaders or _needs_live_answers(model, line, model.id in have_forecast):
+            reasons[model.id] = None
+        elif line:
+            reasons[model.id] = "outside the top three" if line.rank else line.status
+    return reasons
 
 
-def blended(
-    members: Sequence[Member], tables: Mapping[str, pd.DataFrame], open_rows: pd.DataFrame, model_ids: Collection[str]
-) -> pd.DataFrame:
-    """Return the open rows that a member answered, with the blend's signal and the time of its last answer."""
+def blend_name(model_ids: Collection[str]) -> str:
     name = BLEND
     while name in model_ids:
         name = f"({name})"
-    own = {member.model: tables[member.model].set_index("row_id").reindex(open_rows["row_id"]) for member in members}
-    times = pd.concat([table["answered_at"].dt.tz_localize(None) for table in own.values()], axis=1).max(axis=1)
+    return name
+
+
+def blended(members: Sequence[Member], answers: Mapping[str, pd.DataFrame], open_rows: pd.DataFrame) -> pd.DataFrame:
+    """Return the open rows that a member was asked, with the blend's signal and the time of its last answer."""
+    asked = pd.concat([answers[member.model]["row_id"] for member in members])
+    rows = open_rows[open_rows["row_id"].isin(asked)]
+    own = {member.model: answers[member.model].set_index("row_id").reindex(rows["row_id"]) for member in members}
+    times = pd.concat([table["answered_at"] for table in own.values()], axis=1).max(axis=1).to_numpy()
     signal = blend_signals(members, {model_id: table["signal"].to_numpy() for model_id, table in own.items()})
-    return open_rows.assign(model=name, signal=signal, answered_at=times.to_numpy()).dropna(subset="answered_at")
+    return rows.assign(signal=signal, answered_at=times, is_timely=times <= rows["deadline"])
 
 
 def earlier_signals(root: Path, model_id: str) -> pd.DataFrame:

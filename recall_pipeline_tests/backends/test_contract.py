@@ -16,15 +16,13 @@ from recall_pipeline.backends.protocol import Ask, Backend
 from recall_pipeline.backends.registry import KINDS, kind_of, open_backend
 from recall_pipeline.errors import ModelError, Stopped
 from recall_pipeline.forward.ledger import Ledger
-from recall_pipeline.forward.open_questions import OpenQuestions
-from recall_pipeline.rows.reader import read_rows
+from recall_pipeline.forward.open_questions import TimeLimit
 from recall_pipeline.store import Store
-from recall_pipeline.study.layout import Layout
 from recall_pipeline.study.sources import Source
 from recall_pipeline_tests.backends.hosted_support import source_of
 from recall_pipeline_tests.backends.tiny_models import save_model
 from recall_pipeline_tests.support.common import CUTOFF, loaded
-from recall_pipeline_tests.support.forward import at, day
+from recall_pipeline_tests.support.forward import at, day, open_questions
 from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 ASK = Ask([f"Case {n} went" for n in range(4)], tokens=False)
@@ -169,14 +167,14 @@ def test_cancelling_abandons_a_call_that_hangs_and_keeps_the_other_replies(model
 def test_a_forecast_that_fails_or_is_interrupted_seals_nothing_and_the_next_answers(model, tmp_path, error):
     rows = pd.DataFrame({"prompt": ASK.prompts, "date": str(day(5)), "subject": list("ABCD"), "return": None})
     ledger, backend = Ledger.of(Store.at(tmp_path)), model.open()
-    questions = OpenQuestions(ledger, model.source, backend.abilities(), read_rows(rows, Layout()))
+    questions = open_questions(ledger, rows, model.source, backend.abilities())
     with at(5), pytest.MonkeyPatch.context() as patch, pytest.raises(error):
         if error is KeyboardInterrupt:
             patch.setattr(backend, "fetch", raising(error))
         else:
             model.go_down(patch)
-        questions.ask(BackendRunner(backend))
+        questions.ask(BackendRunner(backend), TimeLimit())
     assert ledger.length == 0
     with at(5):
-        questions.ask(BackendRunner(model.open()))
+        questions.ask(BackendRunner(model.open()), TimeLimit())
     assert ledger.lines()["signal"].notna().tolist() == [True] * 4

@@ -6,7 +6,7 @@ import pytest
 
 from recall_pipeline import ModelError, forecast
 from recall_pipeline.cli.main import main
-from recall_pipeline.forward.live_record import LiveCounts
+from recall_pipeline.forward.live_rows import LiveCounts
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline_tests.support.common import listed, records_of, results_of, stored_result
@@ -33,13 +33,29 @@ def test_the_leaders_and_the_waiting_are_asked_and_a_run_buys_none_of_it_again(m
     server.seen.clear()
     market.forecast(60)
     seal, table = market.ledger()["hash"].iloc[-1], market.forecasts()
-    assert f"Seal: {seal}" in capsys.readouterr().out
-    assert list(table) == ["model", "row_id", "date", "subject", "signal", "weight", "answered_at"]
+    printed = capsys.readouterr()
+    assert f"Seal: {seal}" in printed.out
+    assert "Not asked (outside the top three): d." in printed.out
+    assert "Starting a new ledger" in printed.err
+    assert all(text in (market.out / "report.html").read_text() for text in (seal, "Positions for 2024-03-01"))
+    assert list(table) == [
+        "model",
+        "row_id",
+        "date",
+        "subject",
+        "signal",
+        "weight",
+        "answered_at",
+        "deadline",
+        "status",
+    ]
     assert table.groupby("model").size().to_dict() == dict.fromkeys(["a", "b", "c", "new", "blend"], 8 * SUBJECTS)
     assert len(market.asked()) == 4 * 8 * SUBJECTS
     market.forecast(61)
     assert len(market.asked()) == len(market.ledger()) == 4 * 8 * SUBJECTS
-    pd.testing.assert_frame_equal(market.forecasts(), table)
+    assert "new ledger" not in capsys.readouterr().err
+    a_day_later = table.assign(weight=table["weight"].where(table["date"] > str(day(60))))
+    pd.testing.assert_frame_equal(market.forecasts(), a_day_later)
 
     server.seen.clear()
     market.write(market.rows_with(68))
@@ -64,8 +80,8 @@ def test_a_blank_line_that_no_reply_stands_behind_is_asked_again(market, server)
     """Format 3 sealed such lines when a model failed to load. An unreadable reply is not bought or sealed twice."""
     readable, server.models["m"] = server.models["m"], Pretender(lambda prompt: "Who knows?", logprobs=None)
     market.write(market.rows_with(40, 3))
-    market.forecast(40)
-    market.forecast(40)
+    market.forecast(40, code=1)
+    market.forecast(40, code=1)
     assert len(market.asked()) == len(market.ledger()) == 3 * SUBJECTS
 
     shutil.rmtree(market.out / "cache")
@@ -86,18 +102,26 @@ def test_what_is_not_live_is_counted(market, server):
     del rows[430:433]
     market.write(rows)
     found = results_of(market.study)[1]
-    assert found["m"].live.counts == LiveCounts(open=11, overdue=1, dropped=4, late=10, reworded=1)
-    assert found["m"].live.rows == 80 - 11 - 4 - 10 - 1
-    assert "missing from the live record of m (6)" in (market.out / "top3.md").read_text()
+    assert found["m"].live.counts == LiveCounts(open=11, overdue=1, dropped=4, late=10)
+    assert found["m"].live.rows == 80 - 11 - 4 - 10
+    assert "outcomes-missing" in found["m"].warnings
+    assert not found["m"].recommended
 
     server.models["other"] = market.model(0.25, seed=2)
-    for change in ({"name": "other"}, {"revision": "new weights"}):
+    changes = {
+        "as m": {"name": "other"},
+        "an earlier revision": {"revision": "new weights"},
+        "earlier wording": {"system_prompt": "Be bold."},
+        "no longer listed": {"id": "other"},
+    }
+    for what, change in changes.items():
         market.write(rows, models=[listed(m=OLD)[0] | change])
-        live = results_of(market.study)[1]["m"].live
-        assert (live.rows, live.counts.other_model) == (0, 70)
-
-    market.write(rows, models=listed(other=OLD))
-    assert results_of(market.study)[0].ledger.unscored == {"m": 80}
+        result = results_of(market.study)[0]
+        assert result.models[0].live is None
+        assert [(each.model, each.what, each.live.ic) for each in result.ledger.earlier] == [
+            ("m", what, found["m"].live.ic)
+        ]
+        assert f"| m ({what}) | 55 on 6 dates |" in (market.out / "top3.md").read_text()
 
 
 def test_the_first_answer_stands_though_the_cache_is_lost_and_the_model_then_knows_the_outcome(market, server):
@@ -106,7 +130,7 @@ def test_the_first_answer_stands_though_the_cache_is_lost_and_the_model_then_kno
     first = market.forecasts()
     shutil.rmtree(market.out / "cache")
     server.models["m"] = market.model(1.0)
-    market.forecast(41)
+    market.forecast(40)
     pd.testing.assert_frame_equal(market.forecasts(), first)
     market.write(market.rows_with(48))
     assert results_of(market.study)[1]["m"].live.ic.value < 0.5
@@ -131,14 +155,15 @@ def test_a_model_that_can_look_outcomes_up_is_ranked_on_its_live_rows_alone(mark
     market.forecast(60)
     market.write(market.rows_with(80))
     result, found = results_of(market.study)
-    assert [(model.model, model.clean_rows) for model in result.ranked] == [("m", 800), ("searcher", 200)]
+    # Its first day's answers came after that day began, and the next day has answers of its own.
+    assert [(model.model, model.clean_rows) for model in result.ranked] == [("m", 800), ("searcher", 190)]
     assert abs(found["searcher"].clean.ic.value) < 0.15
     if by == "citation":
         assert "live-below-backtest" in found["searcher"].warnings
     assert "live-below-backtest" not in found["m"].warnings
 
 
-def test_a_leader_whose_run_failed_is_still_asked_and_its_answers_are_named(market, server):
+def test_a_leader_whose_run_failed_is_still_asked_and_its_answers_are_scored(market, server):
     server.models["n"] = market.model(0.1)
     market.write(market.rows_with(40, 1))
     results_of(market.study)
@@ -146,7 +171,7 @@ def test_a_leader_whose_run_failed_is_still_asked_and_its_answers_are_named(mark
     market.write(market.rows_with(42, 1))
     server.fault = lambda seen: (401, "", {}) if seen.body["model"] == "m" else None
     result, found = results_of(market.study, code=1)
-    assert (found["m"].status, result.ledger.unscored) == ("failed", {"m": SUBJECTS})
+    assert (found["m"].status, found["m"].live.rows, result.ledger.earlier) == ("failed", SUBJECTS, [])
     server.fault = lambda seen: None
     market.forecast(42)
     assert {"m", "n"} <= set(market.forecasts()["model"])
@@ -188,7 +213,7 @@ def test_another_model_behind_the_name_fails_alone_and_what_came_before_is_recor
     with at(5), pytest.raises(ModelError, match=r"m: .*cheaper"):
         forecast(market.study, out=market.out)
     assert market.ledger().groupby("answered_as").size().to_dict() == {"m": 9, "n": 10}
-    assert set(market.forecasts()["model"]) == {"n"}
+    assert market.forecasts().groupby("model")["weight"].count().to_dict() == {"m": 0, "n": 10}
 
 
 def test_no_open_row_leaves_no_old_position(market, capsys):
@@ -231,7 +256,7 @@ def test_answers_recorded_elsewhere_are_live_by_the_users_word_or_by_the_ledger(
     answers.to_csv(tmp_path / "agent.csv", index=False)
     assert main(["audit", str(tmp_path / "agent.csv"), "--out", str(market.out)]) == 0
     summary = pd.read_csv(market.out / "summary.csv").iloc[0]
-    assert (summary["status"], summary["clean_rows"], summary["live_rows"]) == ("ranked", 500, 500)
+    assert (summary["status"], summary["clean_rows"], summary["live_rows"]) == ("ranked", 490, 490)  # Next returns.
     assert "the user's word" in (market.out / "top3.md").read_text()
 
     market.study = market.out / "audit.toml"
@@ -241,5 +266,5 @@ def test_answers_recorded_elsewhere_are_live_by_the_users_word_or_by_the_ledger(
     answers.to_csv(tmp_path / "agent.csv", index=False)
     assert main(["audit", str(tmp_path / "agent.csv"), "--out", str(market.out)]) == 0
     live = stored_result(market.out)[1]["agent"].live
-    assert (live.rows, live.counts.stated) == (600, 500)
+    assert (live.rows, live.counts.stated, live.counts.repeated) == (590, 500, 10)
     assert abs(live.ic.value) < 0.1

@@ -20,7 +20,7 @@ from recall_pipeline_tests.support.common import ROOT, wait_until
 def answers(model, numbers, subject="S"):
     times = dict.fromkeys(["date", "deadline"], pd.Timestamp("2030-01-02"))
     lines = [{"row_id": str(n), "question": f"q{n}", "signal": n / 7, **times} for n in numbers]
-    who = {"model": model, "answered_as": model, "revision": ""}
+    who = {"model": model, "answered_as": model, "revision": "", "code": "", "wording": "w", "sees_present": False}
     return pd.DataFrame(lines).assign(**who, subject=subject, direction=1.0, probability=float("nan"))
 
 
@@ -134,7 +134,7 @@ def test_writers_at_once_one_that_is_killed_and_one_out_of_space(tmp_path):
     wait_until(lambda: b"killed" in store.ledger.read_bytes())
     killed.kill()
     assert [each.wait() for each in [killed, *others]] == [-9, 0, 0, 0]
-    counts = Ledger.of(store).lines_by_model()
+    counts = Ledger.of(store).lines()["model"].value_counts()
     assert (counts["a"], counts["b"]) == (600, 600)
 
 

@@ -5,12 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recall_pipeline.forward.live_record import LiveCounts, live_record
 from recall_pipeline.ranking.judge import judge
 from recall_pipeline.stats.estimates import ALPHA, Estimate
 from recall_pipeline.stats.periods import ALWAYS
 from recall_pipeline.stats.sequential import anytime_p_positive, boundary, sequence_interval
-from recall_pipeline_tests.simulations.live_trials import STOCKS, entry_on
+from recall_pipeline_tests.simulations.live_trials import STOCKS, entry_on, record_for
 from recall_pipeline_tests.simulations.simulation import World, picker
 
 
@@ -59,7 +58,7 @@ def test_live_rows_are_clean_and_a_remembered_backtest_is_not():
     world = World(replace(STOCKS, dates=120), 1)
     entry = entry_on(world, world.cheating(world.step < 80), 80, 40)
     entry = replace(entry, cutoff=replace(entry.cutoff, cutoff=world.day(500), declared=world.day(500)))
-    place, record = world.judge([entry]).leaderboard.places[0], live_record(entry, LiveCounts())
+    place, record = world.judge([entry]).leaderboard.places[0], record_for(entry)
     assert (place.rows, place.beats_baseline) == (40 * 50, False)
     assert place.score.value == pytest.approx(record.ic.value)
     assert (record.is_below_backtest, record.backtest_is_clean) == (True, False)

@@ -12,6 +12,7 @@ from recall_pipeline.orchestration.resources import StudyResource
 from recall_pipeline.pipeline.asset import FORWARD
 from recall_pipeline.pipeline.graph import ASSETS
 from recall_pipeline_tests.support.common import BIN, CUTOFF, free_port, hosted_study, listed, running, wait_until
+from recall_pipeline_tests.support.forward import SUBJECTS, Market, at
 from recall_pipeline_tests.support.stand_in import Pretender
 from recall_pipeline_tests.support.studies import made_up_rows
 
@@ -138,6 +139,88 @@ def test_new_open_rows_and_a_new_release_each_start_a_forecast(tmp_path, server,
     ]
 
 
+@pytest.fixture
+def market(tmp_path, server):
+    market = Market(tmp_path, server)
+    server.models["m"] = market.model(0.2)
+    market.write(market.rows_with(10), automate=True, provider={"max_retries": 0})
+    return market
+
+
+def launch(tick, job, model_id=None):
+    job = standalone_defs().resolve_job_def(job)
+    return job.execute_in_process(instance=tick.instance, partition_key=model_id, raise_on_error=False).success
+
+
+def page_of_forecasts(tick):
+    """Return the page's entries, and the checks that fail with their severities."""
+    key = dg.AssetKey("forecasts")
+    entries = tick.instance.get_latest_materialization_event(key).asset_materialization.metadata
+    checks = {
+        name: tick.instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, name)).evaluation
+        for name in ("forecast_complete", "feed_current")
+    }
+    failed = {name: check.severity.value for name, check in checks.items() if not check.passed}
+    return {label: entry.value for label, entry in entries.items()}, failed
+
+
+def test_a_morning_goes_ahead_of_the_backtests_and_is_tried_again_until_its_deadline(market, server, tick):
+    assert tick("study_changes") == tick("new_open_rows") == []
+    with at(10) as clock:
+        market.write(market.rows_with(10, 1))
+        assert (tick("study_changes"), tick("new_open_rows"), tick("new_open_rows")) == ([], ["m"], [])
+        server.fault = lambda seen: (503, "", {})
+        assert not launch(tick, "forecast_model", "m")
+        entries, failed = page_of_forecasts(tick)
+        assert (failed, entries["problems"][:2], "positions" in entries) == (
+            {"forecast_complete": "ERROR"},
+            "m:",
+            False,
+        )
+        assert (tick("study_changes"), tick("new_open_rows"), tick("new_open_rows")) == (["m"], ["m"], [])
+
+        clock.shift(31)
+        server.fault = lambda seen: None
+        assert (tick("new_open_rows"), launch(tick, "forecast_model", "m")) == (["m"], True)
+        entries, failed = page_of_forecasts(tick)
+        assert (failed, entries["deadline"], len(entries["positions"].records)) == (
+            {},
+            "2024-01-11 23:59 UTC",
+            SUBJECTS,
+        )
+        assert entries["seal"] == market.ledger()["hash"].iloc[-1]
+        clock.shift(3600)
+        assert tick("new_open_rows") == []
+
+        clock.shift(86400)
+        market.write(market.rows_with(11, 1))
+        server.fault = lambda seen: (503, "", {})
+        assert (tick("new_open_rows"), launch(tick, "forecast_model", "m")) == (["m"], False)
+        clock.shift(2 * 86400)
+        assert tick("new_open_rows") == []
+
+
+def test_update_study_forecasts_first_and_a_quiet_feed_or_bad_rows_fail_a_check(market, server, tick):
+    with at(10) as clock:
+        market.write(market.rows_with(10, 1))
+        assert launch(tick, "update_study")
+        assert all("day 10." in prompt for prompt in market.asked()[:SUBJECTS])
+        assert "Positions for 2024-01-11" in (market.out / "report.html").read_text()
+        for hours, failed in ((0, {}), (20, {}), (20, {"feed_current": "ERROR"})):
+            clock.shift(hours * 3600)
+            tick("follow_forecasts")
+            assert page_of_forecasts(tick)[1] == failed
+
+        market.write([*market.rows_with(11), {"prompt": "x", "date": "soon", "return": 0.1}])
+        assert tick("new_open_rows") == tick("follow_forecasts") == []
+        assert (tick("follow_results"), launch(tick, "rank_models")) == ([None], False)
+        status = tick.instance.get_latest_materialization_event(dg.AssetKey("top3")).asset_materialization.metadata[
+            "status"
+        ]
+        assert all("'soon'" in text for text in (status.value, page_of_forecasts(tick)[0]["status"]))
+        assert market.forecasts()["weight"].isna().all()
+
+
 def test_partitions_follow_the_study(tmp_path, server, tick):
     for names in ("ab", "bc"):
         hosted_study(tmp_path, server, ROWS, models=listed(**dict.fromkeys(names, CUTOFF)))
@@ -174,7 +257,7 @@ def test_a_dead_discovered_id_fails_no_run_and_no_check(tmp_path, server, tick):
     # A backfill counts a partition that its run did not materialise as failed.
     assert len(run.get_asset_materialization_events()) == sum(asset.group != FORWARD for asset in ASSETS.values())
     assert [each.passed for each in run.get_asset_check_evaluations()] == [True] * sum(
-        len(asset.checks) for asset in ASSETS.values()
+        len(asset.checks) for asset in ASSETS.values() if asset.group != FORWARD
     )
 
 

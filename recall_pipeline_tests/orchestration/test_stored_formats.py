@@ -11,7 +11,7 @@ import pytest
 from recall_pipeline import Guard, open_model
 from recall_pipeline.backends.protocol import Ask, Prediction, Tokens
 from recall_pipeline.cli.main import main
-from recall_pipeline.forward.live_record import LiveCounts
+from recall_pipeline.forward.live_rows import LiveCounts
 from recall_pipeline.store import FORMAT_VERSION
 from recall_pipeline_tests.support.common import DATA, hosted_study, results_of
 from recall_pipeline_tests.support.stand_in import Pretender, coin
@@ -64,7 +64,7 @@ def test_a_stored_ledger_keeps_its_seal_and_its_live_answers(stored):
     assert main(["verify", "--out", str(stored), "--seal", seal]) == 0
     (stored / "result.json").unlink()
     live = results_of(stored.parent / "study.toml")[1]["m"].live
-    assert (live.rows, live.counts) == (2, LiveCounts(late=1))
+    assert (live.rows, replace(live.counts, open=0)) == (2, LiveCounts(late=1))
 
 
 def test_a_verdict_does_not_depend_on_what_the_folder_once_held(tmp_path, server):

@@ -1,5 +1,6 @@
 """`recall-pipeline ui`, in a real browser at a laptop's size."""
 
+import datetime as dt
 import os
 import re
 import socket
@@ -26,6 +27,7 @@ from recall_pipeline_tests.support.common import (
     stored_result,
     wait_until,
 )
+from recall_pipeline_tests.support.forward import SUBJECTS, Market
 from recall_pipeline_tests.support.studies import made_up_rows
 
 ROWS = made_up_rows(400)
@@ -137,3 +139,47 @@ def test_a_killed_run_is_ended_unless_a_command_is_still_at_work(tmp_path):
         assert instance.get_run_by_id(run.run_id).is_finished
 
     with_working_history(store, check)
+
+
+@pytest.mark.slow
+def test_a_bad_morning_and_its_recovery_in_the_browser(tmp_path, server):
+    market, port = Market(tmp_path, server), free_port()
+    server.models = {"leader": market.model(0.2), "second": market.model(0.15, seed=2)}
+    market.write(market.rows_with(40), automate=True, provider={"max_retries": 0})
+    results_of(market.study)
+    today = str(dt.datetime.now(dt.UTC).date())
+    deadline = f"{dt.datetime.now(dt.UTC) + dt.timedelta(hours=2):%Y-%m-%d %H:%M}"
+    rows = market.rows_with(41, 1)
+    rows[-SUBJECTS:] = [row | {"date": today, "outcome_date": None, "deadline": deadline} for row in rows[-SUBJECTS:]]
+    ui, address = [BIN / "recall-pipeline", "ui", "--port", port], f"http://127.0.0.1:{port}"
+    with (
+        running(ui, tmp_path / "log", cwd=tmp_path, env=os.environ | {"RECALL_POLL_SECONDS": "3"}),
+        sync_playwright() as driver,
+    ):
+        browser = driver.chromium.launch(executable_path=program("chromium"), args=CHROMIUM_FLAGS)
+        page = browser.new_page(viewport={"width": 1366, "height": 1000}, base_url=address)
+        page.route(lambda url: not url.startswith("http://127.0.0.1:"), lambda route: route.abort())
+        page.set_default_timeout(120_000)
+        expect.set_options(timeout=120_000)
+        wait_until(lambda: requests.get(f"{address}/server_info"))
+        page.goto("/assets/forecasts")
+        expect(entry(page, "status")).to_contain_text("The study has no open row.")
+
+        def leader_is_down(seen):
+            return (503, "", {}) if seen.body["model"] == "leader" and "day 41." in seen.prompt else None
+
+        server.fault = leader_is_down
+        market.write(rows)
+        wait_until(lambda: "blend" in (market.out / "forecasts.csv").read_text())
+        page.reload()
+        expect(entry(page, "status")).to_contain_text("There are none for leader, blend.")
+        page.screenshot(path=tmp_path / "bad.png")
+
+        server.fault = lambda seen: None
+        wait_until(lambda: market.forecasts()["weight"].count() == 3 * SUBJECTS)
+        page.reload()
+        expect(entry(page, "status")).to_have_text(
+            re.compile(f"Positions for {today}, to be traded by {deadline} UTC.$")
+        )
+        expect(entry(page, "seal")).to_contain_text(market.ledger()["hash"].iloc[-1])
+        page.screenshot(path=tmp_path / "good.png")

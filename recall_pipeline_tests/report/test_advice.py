@@ -9,7 +9,8 @@ import pytest
 from scipy.special import ndtr
 
 from recall_pipeline import audit
-from recall_pipeline.forward.live_record import LiveCounts, LiveRecord
+from recall_pipeline.forward.live_record import LiveRecord
+from recall_pipeline.forward.live_rows import LiveCounts
 from recall_pipeline.report.advice.recommendation import next_steps, with_advice
 from recall_pipeline.report.tables import analysis_tables
 from recall_pipeline.results.analysis import with_analysis

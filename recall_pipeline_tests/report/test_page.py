@@ -260,6 +260,7 @@ def test_yes_and_no_are_not_called_up_and_down(tmp_path):
 def test_the_live_record_and_the_whole_seal_are_shown(tmp_path, server, request):
     market = Market(tmp_path, server, days=24)
     server.models = {"steady": market.model(0.3), "agent": market.model(0.2, seed=2)}
+    market.rows = [row | {"tradable_return": row["return"]} for row in market.rows]
     models = listed(steady="2023-12-31", agent="live")
     market.write(market.rows_with(8, open_days=16), models=models)
     market.forecast(8, "--model", "steady", "--model", "agent")

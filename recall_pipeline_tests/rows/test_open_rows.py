@@ -86,7 +86,7 @@ def test_an_open_row_is_the_row_that_is_resolved_later(rows, kind, cut, action, 
     files = {"p.csv": download(len(DAYS) - 1, cut + action), "n.csv": headlines(SCHEDULE["close"].iloc[-1])}
     later = rows(arguments, files)
     assert questions(morning).items() <= questions(later).items()
-    assert "no longer counts as live" not in rows.printed
+    assert "The prompt has changed" not in rows.printed
 
 
 def test_the_deadline_is_the_first_bell_after_a_holiday_and_the_week_ends_with_its_last_session(rows):

@@ -9,7 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from recall_pipeline.forward.live_record import LiveCounts, live_record
+from recall_pipeline.forward.live_record import record_of
+from recall_pipeline.forward.live_rows import LiveCounts
 from recall_pipeline.memory.findings import EffectiveCutoff
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
@@ -32,6 +33,10 @@ def entry_on(world, signal, live_from, live_days):
     return RankingEntry("m", backtest, np.sign(signal[known]), cutoff, [], live=world.step[known] >= live_from)
 
 
+def record_for(entry):
+    return record_of(entry.backtest.restricted_to(entry.live), LiveCounts(), entry)
+
+
 def _first_day(world, signal, live_from, gap_of, is_seen):
     """The first live day whose record `is_seen`, or infinity. `gap_of` takes the daily ICs before and since."""
     series = Backtest(world.panel, signal).ic(ALWAYS)
@@ -46,7 +51,7 @@ def _first_day(world, signal, live_from, gap_of, is_seen):
         quick = series.timeline.dependence.mean(daily[:day], live_from + np.arange(day), series.noise)
         if gaps[day - 1] < _NEAR * np.hypot(sequence_half_width(quick, day), doubt):
             continue
-        if is_seen(live_record(entry_on(world, signal, live_from, day), LiveCounts())):
+        if is_seen(record_for(entry_on(world, signal, live_from, day))):
             return day
     return np.inf
 

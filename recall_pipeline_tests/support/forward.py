@@ -7,7 +7,13 @@ import numpy as np
 import pandas as pd
 import time_machine
 
+from recall_pipeline.asking import imported
 from recall_pipeline.cli.main import main
+from recall_pipeline.forward.matching import StudyRows
+from recall_pipeline.forward.open_questions import OpenQuestions
+from recall_pipeline.forward.versions import ModelVersion
+from recall_pipeline.rows.reader import read_rows
+from recall_pipeline.study.layout import Layout
 from recall_pipeline_tests.support.common import hosted_study
 from recall_pipeline_tests.support.stand_in import Pretender
 
@@ -21,7 +27,17 @@ def day(number):
 
 def at(number, hour=12):
     """Sets the clock to that day, in UTC."""
-    return time_machine.travel(dt.datetime.combine(day(number), dt.time(hour), dt.UTC))
+    return time_machine.travel(dt.datetime.combine(day(number), dt.time(), dt.UTC) + dt.timedelta(hours=hour))
+
+
+def study_rows(rows, timezone="UTC"):
+    table = read_rows(pd.DataFrame(rows), Layout(timezone=timezone))
+    return StudyRows.of(table[~table["is_open"]], table[table["is_open"]], timezone)
+
+
+def open_questions(ledger, rows, source, abilities=imported.ABILITIES, sees_present=False, timezone="UTC"):
+    version = ModelVersion.of(source, abilities, ledger.lines())
+    return OpenQuestions.of(ledger, study_rows(rows, timezone), source, version, sees_present)
 
 
 class Market:
@@ -54,7 +70,7 @@ class Market:
     def rows_with(self, resolved, open_days=0):
         rows = [dict(row) for row in self.rows[: SUBJECTS * (resolved + open_days)]]
         for row in rows[SUBJECTS * resolved :]:
-            row["return"] = None
+            row |= {name: None for name in ("return", "tradable_return") if name in row}
         return rows
 
     def write(self, rows, **settings):

@@ -1,9 +1,8 @@
-"""The forward test: each model's answers to the open rows, recorded in the ledger, and the positions to take."""
+"""A model's answers to the open rows, which are recorded in the ledger."""
 
-import logging
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache, partial
+import math
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
@@ -12,54 +11,121 @@ import pyarrow.parquet as pq
 from recall_pipeline.asking import imported
 from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.asking.selection import fitted_to
-from recall_pipeline.backends.protocol import Quote
+from recall_pipeline.backends.hosted.model_identity import ExpectedModel
+from recall_pipeline.backends.protocol import Abilities, Quote
 from recall_pipeline.backends.registry import kind_of
+from recall_pipeline.errors import ModelError, Stopped
+from recall_pipeline.exits import exit_code, one_line
 from recall_pipeline.forward.ledger import Ledger
-from recall_pipeline.forward.open_questions import OpenQuestions
-from recall_pipeline.forward.positions import open_weights
+from recall_pipeline.forward.live_rows import ANSWER
+from recall_pipeline.forward.matching import ROW_FIELDS, StudyRows
+from recall_pipeline.forward.morning import Attempt, is_live, statuses, utc_now
+from recall_pipeline.forward.open_questions import OpenQuestions, OutOfTime, TimeLimit, last_deadline
+from recall_pipeline.forward.scored_returns import will_move_to_next_return
+from recall_pipeline.forward.versions import ModelVersion, may_see_the_present
 from recall_pipeline.pipeline.asset import AssetContext, AssetOutput
 from recall_pipeline.pipeline.steps.shared_inputs import IMPORTED_OPEN_ANSWERS, OPEN_ROWS
 from recall_pipeline.report.formatting import count
-from recall_pipeline.results import forecasts as forecast_file
-from recall_pipeline.results.types import Result
+from recall_pipeline.rows.columns import OUTCOME_COLUMNS
 from recall_pipeline.stamps import Stored
-from recall_pipeline.store import read_json_if_any, write_parquet, write_text
+from recall_pipeline.store import digest, write_json, write_parquet
 
-log = logging.getLogger(__name__)
-
-
-def last_result(context: AssetContext) -> Result | None:
-    return read_json_if_any(context.store.root / "result.json", Result)
+ATTEMPT = "forecast.json"
+_ANSWERS = [*(name for name in ROW_FIELDS if name != "prompt"), *ANSWER, "answered_at", "is_timely"]
+_NEXT_RETURN = (
+    "It may see prices that are later than its row's, so its answers will be scored on each subject's next return. "
+    "To score them on their own row, give `rows` prices with opens and a --calendar, or add a tradable_return."
+)
 
 
 def open_row_count(evaluation_rows: Stored) -> int:
     return pq.read_metadata(evaluation_rows.path(OPEN_ROWS)).num_rows
 
 
+def has_time_left(evaluation_rows: Stored) -> bool:
+    """Return whether some open row can still be answered by its deadline."""
+    return bool((evaluation_rows.table(OPEN_ROWS, columns=["deadline"])["deadline"] >= utc_now()).any())
+
+
 @lru_cache(maxsize=1)
-def _kinds_of_outcome(path: Path, version: str) -> pd.DataFrame:
-    """Return one asked row with each kind of outcome. That is all that a model's answer words depend on."""
-    rows = pd.read_parquet(path, columns=["prompt", "target_direction", "yes_no"])
-    return rows[rows["prompt"] != ""].drop_duplicates(["target_direction", "yes_no"])
+def _read_study_rows(rows: Path, open_rows: Path, version: str, timezone: str) -> StudyRows:
+    return StudyRows.of(
+        pd.read_parquet(rows, columns=ROW_FIELDS + OUTCOME_COLUMNS), pd.read_parquet(open_rows), timezone
+    )
+
+
+def study_rows(context: AssetContext, evaluation_rows: Stored) -> StudyRows:
+    """Return the resolved and the open rows. They are kept in memory, since each model reads them."""
+    paths = evaluation_rows.path(), evaluation_rows.path(OPEN_ROWS)
+    return _read_study_rows(*paths, evaluation_rows.version, context.study.settings.timezone)
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A model's open rows with their recorded answers, and the error that ended its asking, if one did."""
+
+    answers: pd.DataFrame
+    attempt: Attempt
+    error: ModelError | None = None
 
 
 @dataclass(frozen=True)
 class OpenQuestioning:
-    """One model, probed and ready for the open rows. One whose answers are imported has no `runner`."""
+    """One model, probed and ready for the open rows. It has no `runner` if it is imported, or met an `error`."""
 
+    context: AssetContext
+    evaluation_rows: Stored
     questions: OpenQuestions
-    runner: BackendRunner | None
+    runner: BackendRunner | None = None
+    limit: TimeLimit = field(default_factory=TimeLimit)
+    error: ModelError | None = None
 
     @classmethod
     def of(cls, context: AssetContext, evaluation_rows: Stored, ledger: Ledger) -> "OpenQuestioning":
-        open_rows = evaluation_rows.table(OPEN_ROWS)
-        resolved = _kinds_of_outcome(evaluation_rows.path(), evaluation_rows.version)
+        study, model = study_rows(context, evaluation_rows), context.model
         # As a run will word them, so that it finds these replies.
-        source = fitted_to(context.model.source, resolved if len(resolved) else open_rows.assign(target_direction=1))
+        outcomes = study.resolved_rows if study.resolved else study.open_rows.assign(target_direction=1)
+        source = fitted_to(model.source, outcomes[["prompt", "target_direction", "yes_no"]])
+
+        def questions(abilities: Abilities | None) -> OpenQuestions:
+            known = pd.DataFrame() if abilities else ledger.lines(model.id)
+            version = ModelVersion.of(model.source, abilities, known)
+            sees_present = may_see_the_present(model) or ledger.has_seen_the_present(model.id)
+            return OpenQuestions.of(ledger, study, source, version, sees_present)
+
         if kind_of(source).is_imported:
-            return cls(OpenQuestions(ledger, source, imported.ABILITIES, open_rows), None)
-        backend = context.backend(source, urgent=True)
-        return cls(OpenQuestions(ledger, source, backend.abilities(), open_rows), BackendRunner(backend))
+            return cls(context, evaluation_rows, questions(imported.ABILITIES))
+        limit = TimeLimit(last_deadline(study))
+        timed = replace(context, cancelled=lambda: limit.has_passed() or context.cancelled())
+        try:
+            # One slow reply among a first sample would hold up all the others.
+            runner = BackendRunner(timed.backend(source, urgent=True), stop_if_unreadable=False)
+            ready = cls(timed, evaluation_rows, questions(runner.backend.abilities()), runner, limit)
+            return ready._without_old_replies() if kind_of(source).is_remote else ready
+        except Stopped:
+            if not limit.has_passed():
+                raise
+            error: ModelError = OutOfTime("It did not answer its probe by the deadline.")
+        except ModelError as met:
+            error = met
+        finally:
+            limit.until = math.inf
+        return cls(context, evaluation_rows, questions(None), error=error)
+
+    def _without_old_replies(self) -> "OpenQuestioning":
+        """Return this with a cache of its own, if a model that may see the present has replied to these prompts before.
+
+        An undated prompt is the same every day, and such a model's reply to it is not.
+        """
+        assert self.runner
+        stored = self.runner.answers(self.questions.unanswered(), fetch=False)
+        if not (stored["cites_web"] | (stored["signal"].notna() & self.questions.sees_present)).any():
+            return self
+        deadlines = sorted(map(str, self.questions.rows["deadline"].unique()))
+        source, store = self.questions.source, self.context.store
+        backend = self.context.backend(source, urgent=True, cache=store.cache / "mornings" / digest(deadlines)[:16])
+        ExpectedModel(self.runner.backend.abilities().answered_as).require(source, backend.abilities().answered_as)
+        return replace(self, runner=BackendRunner(backend, stop_if_unreadable=False))
 
     def quote(self) -> Quote:
         """Return what the rows that the ledger lacks would take from a budget."""
@@ -67,83 +133,55 @@ class OpenQuestioning:
             return Quote()
         return self.runner.backend.quote(self.questions.asks(self.runner))
 
+    def _record_imported(self) -> pd.DataFrame:
+        """Record the signals that the model's file has for open rows, and return those rows with their answers."""
+        wanted = [("model", "=", self.context.model_id), ("arm", "=", "forecast")]
+        lines = self.evaluation_rows.table(IMPORTED_OPEN_ANSWERS, filters=wanted)
+        self.questions.record(imported.as_answers(lines[lines["signal"].notna()]))
+        recorded = self.questions.recorded()
+        return recorded[recorded["row_id"].isin(lines["row_id"]) | recorded["answered_at"].notna()]
 
-def _record_imported(questions: OpenQuestions, evaluation_rows: Stored) -> pd.DataFrame:
-    """Record the signals that the model's file has for open rows, and return those rows with their answers."""
-    wanted = [("model", "=", questions.source.id), ("arm", "=", "forecast")]
-    lines = evaluation_rows.table(IMPORTED_OPEN_ANSWERS, filters=wanted)
-    questions.record(imported.as_answers(lines[lines["signal"].notna()]))
-    recorded = questions.recorded()
-    return recorded[recorded["row_id"].isin(lines["row_id"])]
-
-
-def _ask_and_record(questions: OpenQuestions, runner: BackendRunner) -> pd.DataFrame:
-    """Return the open rows that have a prompt, with their answers."""
-    answers = questions.ask(runner)
-    for problem, rows in answers.loc[answers["signal"].isna(), "problem"].value_counts().head(3).items():
-        log.warning("%s has no signal for %s: %s", questions.source.id, count(rows, "open row"), problem)
-    recorded = questions.recorded()
-    return recorded[recorded["prompt"] != ""]
-
-
-def _with_weights(context: AssetContext, answers: pd.DataFrame, history: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-    if answers.empty:
-        return answers.assign(weight=0.0)
-    result = last_result(context)
-    return answers.assign(weight=open_weights(answers, result is None or result.across_subjects, history))
-
-
-def _blend(context: AssetContext, evaluation_rows: Stored | None, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """Return the forecasts of the last result's blend, or none unless each of its members has answered."""
-    result = last_result(context)
-    members = result.blend.members if result and result.blend else []
-    if not evaluation_rows or not members or not all(member.model in tables for member in members):
-        return forecast_file.no_forecasts()
-    answers = forecast_file.blended(members, tables, evaluation_rows.table(OPEN_ROWS), context.study.models)
-    history = partial(forecast_file.earlier_blend, context.store.root, members)
-    return forecast_file.table_of(_with_weights(context, answers, history))
+    def ask(self, share: float = 1.0) -> Answered:
+        """Ask the rows that the ledger lacks, within this share of the time to their deadlines."""
+        questions, error, notes = self.questions, self.error, []
+        if self.runner:
+            try:
+                problems = questions.ask(self.runner, self.limit, share).value_counts().head(3)
+                notes += [f"No signal for {count(rows, 'open row')}: {why}" for why, rows in problems.items()]
+            except Stopped:
+                raise
+            except ModelError as met:
+                error = met
+        if kind_of(questions.source).is_imported:
+            answers = self._record_imported()
+        else:
+            answers = questions.recorded().loc[lambda rows: rows["prompt"] != ""]
+        if will_move_to_next_return(questions.kept.study, answers[is_live(answers) & answers["sees_present"]]):
+            notes.append(_NEXT_RETURN)
+        seal, lines = questions.ledger.last_seal()
+        attempt = Attempt(one_line(error) if error else None, exit_code(error) if error else 0, notes, seal, lines)
+        return Answered(answers[_ANSWERS], attempt, error)
 
 
-def positions(context: AssetContext, model_id: str, model_forecast: Stored) -> pd.DataFrame:
-    """Return a model's lines of forecasts.csv."""
-    history = partial(forecast_file.earlier_signals, context.store.root, model_id)
-    answers = model_forecast.table()
-    return forecast_file.table_of(_with_weights(context, answers, history)) if len(answers) else answers
-
-
-# Both assets are always made again, since that costs no call once the ledger has every answer.
-def model_forecast(
-    context: AssetContext, evaluation_rows: Stored, *, questioning: OpenQuestioning | None = None
-) -> AssetOutput:
-    """The model's answer to each open row, as it is recorded in the ledger."""
-    path = context.path("forecast.parquet")
+def ask_open_rows(context: AssetContext, evaluation_rows: Stored) -> Answered:
+    """Ask the context's model, unless it is planted or no row is open."""
     if not open_row_count(evaluation_rows) or context.model.planted:
-        return AssetOutput([write_parquet(path, forecast_file.no_forecasts())], {"dagster/row_count": 0}, retry=True)
-    questioning = questioning or OpenQuestioning.of(context, evaluation_rows, Ledger.of(context.store))
-    questions, runner = questioning.questions, questioning.runner
-    answers = _ask_and_record(questions, runner) if runner else _record_imported(questions, evaluation_rows)
-    has_signal = answers["signal"].notna()
-    in_time = answers["answered_at"] <= answers["deadline"]
+        return Answered(pd.DataFrame(columns=_ANSWERS), Attempt())
+    return OpenQuestioning.of(context, evaluation_rows, Ledger.of(context.store)).ask()
+
+
+def model_forecast(context: AssetContext, evaluation_rows: Stored, *, answered: Answered | None = None) -> AssetOutput:
+    """The model's answer to each open row, as it is recorded in the ledger."""
+    answered = answered or ask_open_rows(context, evaluation_rows)
+    answers, attempt = answered.answers, answered.attempt
+    files = [write_parquet(context.path("forecast.parquet"), answers), write_json(context.path(ATTEMPT), attempt)]
+    counts = statuses(answers).value_counts()
     notes = {
         "dagster/row_count": len(answers),
-        "live": int((has_signal & in_time).sum()),
-        "late": int((has_signal & ~in_time).sum()),
-        "no signal": int((~has_signal).sum()),
-        "seal": questions.ledger.seal if questions.ledger.length else "none",
+        "live": int(counts.get("live", 0)),
+        "late": int(counts.get("late", 0)),
+        "no signal": int(counts.get("unanswered", 0)),
+        "seal": attempt.seal or "none",
     }
-    return AssetOutput([write_parquet(path, answers)], notes, retry=True)
-
-
-def forecasts(
-    context: AssetContext, evaluation_rows: Stored | None, model_forecast: dict[str, Stored | None]
-) -> AssetOutput:
-    """forecasts.csv: the signals and weights of every model that has answered the open rows, and of their blend."""
-    tables = {model_id: positions(context, model_id, stored) for model_id, stored in model_forecast.items() if stored}
-    tables = {model_id: table for model_id, table in tables.items() if len(table)}
-    table = pd.concat([*tables.values(), _blend(context, evaluation_rows, tables)], ignore_index=True)
-    files = [
-        write_parquet(context.path("forecasts.parquet"), table),
-        write_text(context.store.root / forecast_file.FILE, forecast_file.forecasts_csv(table)),
-    ]
-    notes = {"dagster/row_count": len(table), "models": ", ".join(table["model"].unique()) or "none"}
-    return AssetOutput(files, notes | {"path": str(files[1])}, retry=True)
+    # It is always made again, since that costs no call once the ledger has every answer.
+    return AssetOutput(files, notes, retry=True)

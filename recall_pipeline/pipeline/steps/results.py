@@ -8,8 +8,6 @@ import pandas as pd
 
 from recall_pipeline.asking.metadata import Reference
 from recall_pipeline.asking.selection import minimums
-from recall_pipeline.forward.ledger import Ledger
-from recall_pipeline.forward.live_record import live_record
 from recall_pipeline.forward.live_rows import LiveAnswers
 from recall_pipeline.leaks.findings import Hindsight
 from recall_pipeline.leaks.trial_record import read_trials
@@ -18,8 +16,9 @@ from recall_pipeline.pipeline.asset import AssetContext, AssetOutput, NotReady
 from recall_pipeline.pipeline.failures import failure_of, is_abandoned
 from recall_pipeline.pipeline.last_report import PAGE, STANDINGS, keeps_last_report, mark, with_last_known
 from recall_pipeline.pipeline.steps.evaluation import TRIAL
-from recall_pipeline.pipeline.steps.live import ledger_summary, live_answers
+from recall_pipeline.pipeline.steps.live import LiveTest, live_test
 from recall_pipeline.pipeline.steps.model_calls import REFERENCE
+from recall_pipeline.pipeline.steps.positions import show_in_report
 from recall_pipeline.pipeline.steps.shared_inputs import CARRIED, HINDSIGHT, exposures_for, forecast_for, rows_and_panel
 from recall_pipeline.ranking.judge import judge
 from recall_pipeline.ranking.leaderboard import OtherTrials
@@ -82,7 +81,7 @@ def _rank(
     evaluation_rows: Stored,
     forecast: Stored,
     done: dict[str, Stored],
-    live: dict[str, LiveAnswers],
+    live: LiveTest,
 ) -> tuple[Result, Exhibits]:
     """Judge and rank the models in `done`. Return `result` with their lines filled in, and the report's exhibits."""
     study = context.study
@@ -93,9 +92,10 @@ def _rank(
     entries = {}
     for model_id, assessment in assessments.items():
         least = minimums(study, panel, assessment.reach.cutoff, assessment.abilities.evidence)
-        records = _records(done[model_id], rows, live.get(model_id), standings.COLUMNS)
+        records = _records(done[model_id], rows, live.answers.get(model_id), standings.COLUMNS)
         model = study.models[model_id]
-        entries[model_id] = standings.ranking_entry(model, assessment, records, panel, least, settings.cost_bps)
+        entry = standings.ranking_entry(model, assessment, records, panel, least, settings.cost_bps)
+        entries[model_id] = replace(entry, live_panel=live.panel)
     forecaster = forecaster_of(panel, forecast_for(rows, forecast), settings.cost_bps)
     judgement = judge(list(entries.values()), forecaster, settings.rank_by, _other_trials(context, done))
     lines = {line.model: line for line in result.models}
@@ -104,7 +104,7 @@ def _rank(
         if assessment.trusted:
             p_memorized = _records(done[model_id], rows, None, ["row_id", "p_memorized"])["p_memorized"].to_numpy()
         model = study.models[model_id]
-        record = live_record(entries[model_id], live[model_id].counts) if model_id in live else None
+        record = live.record(model_id, entries[model_id])
         lines[model_id] = standings.judged(model, assessment, entries[model_id], judgement, p_memorized, record)
     models = sorted(lines.values(), key=lambda line: line.rank or len(lines) + 1)
     result = replace(
@@ -123,7 +123,7 @@ def _rank(
         hindsight=evaluation_rows.value(Hindsight, HINDSIGHT),
     )
     result = with_analysis(
-        result,
+        live.added_to(result, entries),
         entries,
         rows["subject"],
         exposures_for(context, evaluation_rows),
@@ -158,14 +158,13 @@ def _ranking(
     context: AssetContext, evaluation_rows: Stored | None, control_forecast: Stored | None, done: dict[str, Stored]
 ) -> _Ranking:
     """Rank the models in `done`, and give each other model a line that says why it has no result."""
-    study, ledger = context.study, Ledger.of(context.store)
+    study, live = context.study, live_test(context, evaluation_rows, done)
     lines = [_without_result(context.for_model(model_id)) for model_id in study.models]
-    result = Result("", bool(study.limit), study.path.name, lines, ledger=ledger_summary(ledger, done))
+    result = Result("", bool(study.limit), study.path.name, lines)
     if not done or not evaluation_rows or not control_forecast:
-        return _Ranking(result)
-    live = live_answers(context, evaluation_rows, ledger, done)
+        return _Ranking(live.added_to(result, {}))
     result, exhibits = _rank(context, result, evaluation_rows, control_forecast, done, live)
-    return _Ranking(result, exhibits, rows_and_panel(context, evaluation_rows)[0], live)
+    return _Ranking(result, exhibits, rows_and_panel(context, evaluation_rows)[0], live.answers)
 
 
 def _publish(
@@ -218,8 +217,8 @@ def top3(
     return AssetOutput(files, notes, overview.checks(result))
 
 
-def report(context: AssetContext, top3: Stored | None) -> AssetOutput:
-    """report.html: one self-contained page to hand to a colleague."""
+def report(context: AssetContext, top3: Stored | None, forecasts: Stored | None) -> AssetOutput:
+    """report.html: one self-contained page to hand to a colleague, with the positions that were last written."""
     path = context.store.root / PAGE
     if top3 is None and not context.path(STANDINGS).exists():
         raise NotReady(f"report needs top3, which is missing in {context.store.root}. Materialise top3 first.")
@@ -230,4 +229,5 @@ def report(context: AssetContext, top3: Stored | None) -> AssetOutput:
     notes = {"status": overview.status(result), "path": str(path)}
     if keeps_last_report(context, result):
         return AssetOutput(mark(path, page.marked_outdated), notes)
-    return AssetOutput([write_text(path, page.render_page(result, top3.value(Exhibits, EXHIBITS)))], notes)
+    write_text(path, page.render_page(result, top3.value(Exhibits, EXHIBITS)))
+    return AssetOutput(show_in_report(context.store), notes)

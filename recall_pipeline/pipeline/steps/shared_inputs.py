@@ -8,6 +8,9 @@ from typing import Any
 import pandas as pd
 
 from recall_pipeline.asking.questions import questions as all_questions
+from recall_pipeline.forward.kept_rows import update_kept_rows, with_kept_outcomes
+from recall_pipeline.forward.ledger import Ledger
+from recall_pipeline.forward.matching import StudyRows
 from recall_pipeline.leaks.findings import Hindsight
 from recall_pipeline.leaks.hindsight import hindsight_in, warning_lines
 from recall_pipeline.leaks.trial_record import start_record
@@ -80,7 +83,11 @@ def search_for_hindsight(inputs: Inputs) -> Hindsight:
 
 
 def evaluation_rows(
-    context: AssetContext, *, rows: pd.DataFrame | None = None, already_read: tuple[Inputs, Hindsight] | None = None
+    context: AssetContext,
+    *,
+    rows: pd.DataFrame | None = None,
+    already_read: tuple[Inputs, Hindsight] | None = None,
+    ledger: Ledger | None = None,
 ) -> AssetOutput:
     """The study's dated questions and their outcomes, as read and checked, with any imported answers."""
     if already_read:
@@ -88,6 +95,10 @@ def evaluation_rows(
     else:
         inputs = read_inputs(context.study, rows)
         hindsight = search_for_hindsight(inputs)
+    if context.store.ledger.exists():
+        study, sources = context.study, context.sources(context.study.models).values()
+        present = StudyRows.of(inputs.rows, inputs.open_rows, study.settings.timezone)
+        inputs = with_kept_outcomes(inputs, update_kept_rows(ledger or Ledger.of(context.store), present, sources))
     start_record(context.store, context.path("evaluation_rows.parquet"), inputs.rows)
     migrations.write_guard_files(context.store)
     files = [

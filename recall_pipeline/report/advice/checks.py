@@ -339,6 +339,22 @@ def _live_record(model: ModelResult, result: Result) -> Finding:
     )
 
 
+def _live_outcomes(model: ModelResult, result: Result) -> Finding | None:
+    """The rows that lose their outcomes are seldom a fair sample: a stock that collapses is delisted."""
+    live = model.live
+    if live is None:
+        return None
+    if not live.counts.missing:
+        return passed("Every live answer that should have an outcome by now has one.")
+    example = f", such as that for {live.first_missing}" if live.first_missing else ""
+    return failed(
+        "has live answers whose outcomes are missing",
+        f"No outcome came for {live.counts.missing:,} of its live answers{example}, so its live record may flatter it. "
+        "Give those rows their outcomes, with the last return of any subject that was delisted.",
+        "outcomes-missing",
+    )
+
+
 def _rivals(model: ModelResult, result: Result) -> Finding | None:
     """A model whose edge fails a check is no rival. `result` has every model's other findings."""
     ranked = _ranked(model, result)
@@ -354,7 +370,7 @@ def _rivals(model: ModelResult, result: Result) -> Finding | None:
 CheckTable = dict[str, Callable[[ModelResult, Result], Finding | None]]
 
 # Made of every model that has a result.
-OF_EVERY_MODEL: CheckTable = {"hindsight": _hindsight, "edge": _edge}
+OF_EVERY_MODEL: CheckTable = {"hindsight": _hindsight, "edge": _edge, "live-outcomes": _live_outcomes}
 # Made of every model with an edge. The verdict names the first failures, so the gravest come first.
 OF_AN_EDGE: CheckTable = {
     "plausible": _plausible,

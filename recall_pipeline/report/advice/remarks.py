@@ -110,11 +110,13 @@ def on_live_records(result: Result, explained: list[ModelResult]) -> list[str]:
         for model in result.models
         if (live := model.live) and live.is_below_backtest and live.backtest and model.model not in said
     ]
-    missing = {model.model: model.live.counts.missing for model in result.models if model.live}
+    missing = {
+        model.model: model.live.counts.missing for model in result.models if model.live and model not in explained
+    }
     named = [f"{model} ({number:,})" for model, number in missing.items() if number]
     if named:
         steps.append(
             f"Answers that came in time are missing from the live record of {listed(named)}, which may flatter it. "
-            "Their rows were dropped, left unresolved or reworded, or the model has changed."
+            "Their rows were dropped or left unresolved. Give them their outcomes."
         )
     return steps

@@ -1,0 +1,98 @@
+"""Whether the study's open rows are today's, and all of them."""
+
+import datetime as dt
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from recall_pipeline.forward.matching import StudyRows, is_restored
+from recall_pipeline.metrics.panel import SUBJECTS_FOR_A_CROSS_SECTION
+
+# A book is the rows that are entered together. It is whole with this share of its subjects, since some do delist.
+_WHOLE = 0.85
+# A universe is fixed if this share of the last so many books are within 2% of one size.
+_MOST, _RECENT_BOOKS, _SAME_SIZE = 0.7, 10, 0.02
+_RECENT_DEADLINES = 30
+_DAY, _WEEK, _CLOCK_CHANGE = pd.Timedelta(days=1), pd.Timedelta(days=7), pd.Timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The `date` and the `deadline` of today's rows. Times are in UTC, and are None where the rows give none.
+
+    `partial` says why those rows are not whole. By `quiet_from`, a later row would usually have fallen due.
+    """
+
+    date: dt.date | None = None
+    deadline: dt.datetime | None = None
+    is_past: bool = False
+    partial: str | None = None
+    quiet_from: dt.datetime | None = None
+
+
+def is_todays(rows: pd.DataFrame, open_rows: pd.DataFrame, now: pd.Timestamp) -> pd.Series:
+    """Return which `rows` are in a book that can still be traded. If no book can, they are those of the last one."""
+    deadlines = open_rows["deadline"]
+    if deadlines.isna().all():
+        return pd.Series(True, rows.index)
+    return rows["entry_time"].isin(open_rows.loc[deadlines >= min(now, deadlines.max()), "entry_time"].unique())
+
+
+def _subjects(rows: pd.DataFrame) -> pd.Series:
+    return rows["subject_id"].where(rows["subject_id"] != "", rows["subject"])
+
+
+def _usual_size(earlier: pd.DataFrame) -> float:
+    """Return the number of subjects in a book, if the universe is fixed, and otherwise 0."""
+    sizes = _subjects(earlier).groupby(earlier["entry_time"]).nunique().tail(_RECENT_BOOKS)
+    usual = sizes.quantile(0.5, interpolation="higher")
+    return usual if len(sizes) and ((sizes - usual).abs() <= _SAME_SIZE * usual).mean() >= _MOST else 0
+
+
+def _why_partial(study: StudyRows, today: pd.DataFrame) -> str | None:
+    """Return why today's rows are too few: beside a fixed universe, or as many of the last outcomes are lacking."""
+    entry = today["entry_time"].min()
+    earlier = study.table[study.table["entry_time"] < entry]
+    earlier = earlier[earlier["entry_time"].isin(np.unique(earlier["entry_time"])[-2 * _RECENT_BOOKS :])]
+    earlier = earlier[~is_restored(earlier)]
+    size, usual = _subjects(today[today["entry_time"] == entry]).nunique(), _usual_size(earlier)
+    day = today["date"].min().date()
+    if size < _WHOLE * usual:
+        return f"The rows of {day} have only {size:,} of the usual {usual:,.0f} subjects."
+    is_resolved = earlier["target_direction"].notna()
+    is_last = earlier["entry_time"] == earlier.loc[is_resolved, "entry_time"].max()
+    last = set(_subjects(earlier[is_last]))
+    waiting = last - set(_subjects(earlier[is_last & is_resolved])) - set(_subjects(today))
+    if len(last) >= SUBJECTS_FOR_A_CROSS_SECTION and len(waiting) > (1 - _WHOLE) * len(last):
+        return f"{len(waiting):,} of {len(last):,} subjects have neither their last outcome nor a row of {day}."
+    return None
+
+
+def _quiet_from(deadlines: pd.Series) -> pd.Timestamp:
+    """Return when the next deadline is expected. Daily rows follow the last weeks, and others the longest gap."""
+    recent = pd.Series(np.unique(deadlines.dropna())[-_RECENT_DEADLINES:])
+    last, gaps = recent.iloc[-1], recent.diff().dropna()
+    expected = last + max([_DAY, *gaps])
+    if len(gaps) and gaps.median() <= _DAY + _CLOCK_CHANGE:
+        repeats = pd.concat([recent + _WEEK, recent + 2 * _WEEK])
+        expected = min([expected, *repeats[repeats > last + _CLOCK_CHANGE]])
+    return expected + _CLOCK_CHANGE
+
+
+def feed_of(study: StudyRows, now: pd.Timestamp) -> Feed:
+    """Return the state of the study's rows at this moment, which is in UTC."""
+    open_rows, deadlines = study.open_rows, study.table["deadline"]
+    quiet_from = _quiet_from(deadlines).to_pydatetime() if deadlines.notna().any() else None
+    if open_rows["deadline"].isna().all():
+        return Feed(is_past=True, quiet_from=quiet_from)
+    today = open_rows[is_todays(open_rows, open_rows, now)]
+    ahead = today[today["deadline"] >= min(now, today["deadline"].max())]
+    first = ahead.loc[ahead["deadline"].idxmin()]
+    return Feed(
+        date=first["date"].date(),
+        deadline=first["deadline"].to_pydatetime(),
+        is_past=bool(first["deadline"] < now),
+        partial=None if study.yes_no else _why_partial(study, today),
+        quiet_from=quiet_from,
+    )

@@ -1,0 +1,191 @@
+"""What a script sees on good and bad mornings."""
+
+import json
+import threading
+import time
+
+import pandas as pd
+import pytest
+
+from recall_pipeline import InputError, forecast
+from recall_pipeline.forward.feed import feed_of
+from recall_pipeline.results.forecasts import reasons_not_to_ask
+from recall_pipeline.results.types import ModelResult, Result
+from recall_pipeline_tests.support.common import listed, loaded, wait_until
+from recall_pipeline_tests.support.forward import SUBJECTS, Market, at, day, study_rows
+from recall_pipeline_tests.support.stand_in import Pretender
+
+AGENTS = """
+import threading
+
+def quick(prompt, as_of):
+    return sum(map(ord, prompt)) % 17 - 8
+
+def hangs(prompt, as_of):
+    return threading.Event().wait() if "S7 " in prompt else quick(prompt, as_of)
+"""
+
+
+@pytest.fixture
+def market(tmp_path, server):
+    market = Market(tmp_path, server)
+    server.models["m"] = market.model(0.25)
+    return market
+
+
+def agents(market, *names):
+    (market.folder / "agents.py").write_text(AGENTS)
+    return [{"id": name, "provider": "python", "call": f"agents:{name}", "cutoff": "live"} for name in names]
+
+
+def test_json_serves_a_script_on_a_good_morning_and_on_a_stale_one(market, capsys):
+    market.write(market.rows_with(5, 1))
+    market.forecast(5, "--json")
+    good = json.loads(capsys.readouterr().out)
+    assert (good["exit_code"], good["problems"], good["new_ledger"]) == (0, [], True)
+    assert (good["date"], good["deadline"]) == ("2024-01-06", "2024-01-06T23:59:59Z")
+    assert (good["seal"], good["models"][0]["recommended"]) == (market.ledger()["hash"].iloc[-1], False)
+    assert [each["weight"] for each in good["forecasts"]] == pytest.approx(market.forecasts()["weight"].tolist())
+
+    market.forecast(6, "--json", code=2)
+    stale = json.loads(capsys.readouterr().out)
+    assert (stale["exit_code"], stale["new_ledger"]) == (2, False)
+    assert "the rows are stale" in stale["problems"][0]
+    assert {each["weight"] for each in stale["forecasts"]} == {None}
+    with at(6), pytest.raises(InputError, match="stale"):
+        forecast(market.study, out=market.out)
+
+
+@pytest.mark.parametrize("broken", ["rows.jsonl", "study.toml", "out/ledger/ledger.jsonl"])
+def test_a_morning_that_cannot_begin_leaves_no_weight(market, capsys, broken):
+    market.write(market.rows_with(5, 1))
+    market.forecast(5)
+    capsys.readouterr()
+    with (market.folder / broken).open("a") as file:
+        file.write("{broken\n")
+    market.forecast(5, "--json", code=2)
+    assert json.loads(capsys.readouterr().out)["problems"]
+    assert (len(market.forecasts()), market.forecasts()["weight"].count()) == (SUBJECTS, 0)
+
+
+def test_a_seal_stops_a_forecast_that_has_lost_its_ledger(market, capsys):
+    market.write(market.rows_with(5, 1))
+    market.forecast(5)
+    seal = market.ledger()["hash"].iloc[-1]
+    market.write(market.rows_with(6, 1))
+    market.forecast(6, "--seal", seal.upper())
+    (market.out / "ledger").rename(market.folder / "lost")
+    market.write(market.rows_with(7, 1))
+    market.forecast(7, "--seal", seal, code=2)
+    assert "has that seal" in capsys.readouterr().err
+    assert (len(market.asked()), (market.out / "ledger").exists()) == (2 * SUBJECTS, False)
+
+
+def test_a_row_with_no_answer_has_no_weight_though_all_the_answers_agree(market, server):
+    server.models["m"] = Pretender(lambda prompt: "Who knows?" if "S1 " in prompt else 1, logprobs=None)
+    market.write(market.rows_with(5, 1))
+    market.forecast(5)
+    table = market.forecasts().set_index("subject")
+    assert table.loc["S1", "status"] == "unanswered"
+    assert table["weight"].dropna().to_dict() == {f"S{number}": 0 for number in range(SUBJECTS) if number != 1}
+
+
+def test_an_undated_prompt_is_asked_afresh_only_of_a_model_that_may_see_the_present(market, server):
+    server.models["searcher"] = market.model(0)
+    for number in (5, 6, 6, 7):
+        rows = [row | {"prompt": f"News of {row['subject']} today"} for row in market.rows_with(number, 1)]
+        market.write(rows, models=listed(m="2023-01-01", searcher="live"))
+        market.forecast(number)
+    assert (len(market.asked("m")), len(market.asked("searcher"))) == (SUBJECTS, 3 * SUBJECTS)
+
+
+def test_one_slow_reply_among_many_holds_up_no_other(market, server):
+    released, first = threading.Event(), threading.Lock()
+
+    def first_is_slow(seen):
+        if "News of" in seen.prompt and first.acquire(blocking=False):
+            released.wait(60)
+
+    def release_once_the_others_are_sealed():
+        wait_until(lambda: (market.out / "ledger" / "ledger.jsonl").read_text().count("\n") == 6 * SUBJECTS - 1, 50)
+        released.set()
+
+    server.fault = first_is_slow
+    market.write(market.rows_with(5, 6))
+    threading.Thread(target=release_once_the_others_are_sealed, daemon=True).start()
+    market.forecast(5)
+    assert released.is_set()
+
+
+def test_a_python_call_that_hangs_ends_at_the_deadline_and_leaves_the_next_model_its_time(market, monkeypatch, capsys):
+    monkeypatch.setattr("recall_pipeline.backends.waiting.GRACE_SECONDS", 0.05)
+    market.write(market.rows_with(5, 1), models=agents(market, "hangs", "quick"))
+    clock_time = time.time
+
+    def hurry(traveller, lines, hours):
+        wait_until(lambda: (market.out / "ledger" / "ledger.jsonl").read_text().count("\n") >= lines, 50)
+        traveller.move_to(clock_time() + hours * 3600)
+
+    def let_time_pass(traveller):
+        hurry(traveller, 7, hours=7)
+        wait_until(lambda: "quick" in (market.out / "forecasts.csv").read_text(), 50)
+        seen.append(market.forecasts().groupby("model")["weight"].count().to_dict())
+        hurry(traveller, 7 + SUBJECTS, hours=7)
+
+    seen = []
+    with at(5) as traveller, pytest.raises(Exception, match="hangs: 3 of 3 rows had no reply in time"):
+        threading.Thread(target=let_time_pass, args=(traveller,), daemon=True).start()
+        forecast(market.study, out=market.out)
+    assert seen == [{"hangs": 0, "quick": SUBJECTS}]
+    assert market.ledger().groupby("model").size().to_dict() == {"hangs": 7, "quick": SUBJECTS}
+    assert market.forecasts()["weight"].isna().all()
+
+
+def test_an_agent_is_told_on_its_first_day_that_it_will_be_scored_on_the_next_return(market, capsys):
+    market.write(market.rows_with(5, 1), models=agents(market, "quick"))
+    market.forecast(5)
+    assert "next return" in capsys.readouterr().out
+    market.write([row | {"tradable_return": row["return"]} for row in market.rows_with(6, 1)])
+    market.forecast(6)
+    assert "next return" not in capsys.readouterr().out
+
+
+def test_every_model_that_can_only_be_judged_live_is_asked_whatever_its_rank(market):
+    market.write([], models=listed(a="live", b="live", c="live", d="2023-01-01", e="live"))
+    lines = [ModelResult(name, "ranked", None, "", "lab", rank=rank) for rank, name in enumerate("abcde", 1)]
+    reasons = reasons_not_to_ask(loaded(market.study), Result("", False, "", lines), [])
+    assert reasons == dict.fromkeys("abce") | {"d": "outside the top three"}
+
+
+def books(sizes, unresolved=0):
+    """Return a book of each size, a day apart. The last is open, and so are the last rows of the one before."""
+    rows = [
+        {"prompt": "x", "date": str(day(number)), "subject": f"S{subject}", "return": 0.01}
+        for number, size in enumerate(sizes)
+        for subject in range(size)
+    ]
+    return study_rows(
+        [row | {"return": None} if n >= len(rows) - sizes[-1] - unresolved else row for n, row in enumerate(rows)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("sizes", "unresolved", "is_partial"),
+    [
+        pytest.param([12] * 9 + [5], 7, True, id="five of twelve closes"),
+        pytest.param([12] * 9 + [5], 0, True, id="five of twelve open rows"),
+        pytest.param([12] * 9 + [11], 1, False, id="one is delisted"),
+        pytest.param([12] * 5 + [5] * 5, 0, False, id="the universe shrank days ago"),
+        pytest.param([12, 7, 20, 9, 15, 11, 3], 0, False, id="a quiet day for news"),
+        pytest.param([12, 7, 20, 9, 15, 11, 3], 8, True, id="news with most closes lacking"),
+    ],
+)
+def test_a_partial_feed_is_told_from_a_small_one(sizes, unresolved, is_partial):
+    feed = feed_of(books(sizes, unresolved), pd.Timestamp(day(len(sizes) - 1)))
+    assert bool(feed.partial) == is_partial
+
+
+@pytest.mark.parametrize(("last", "quiet_from"), [("2024-01-23", "2024-01-25"), ("2024-01-26", "2024-01-30")])
+def test_the_feed_is_quiet_once_the_next_weekdays_deadline_has_passed(last, quiet_from):
+    rows = [{"prompt": "x", "date": str(each.date()), "return": None} for each in pd.bdate_range("2024-01-02", last)]
+    assert str(feed_of(study_rows(rows), pd.Timestamp(last)).quiet_from) == f"{quiet_from} 00:59:59"
