@@ -119,7 +119,7 @@ def test_litellm_with_an_alias_that_leads_to_a_newer_model_and_is_then_swapped(t
     """It is run by hand, since the proxy takes minutes to install and needs an environment of its own."""
     port = free_port()
     provider = {"base_url": f"http://127.0.0.1:{port}/v1", "requests_per_minute": 60_000, "api_key_env": "LAB_KEY"}
-    server.models |= {"gpt-5.4": Pretender(), "gpt-5.5": Pretender()}
+    server.models |= {"gpt-5.4": Pretender(), "gpt-4.1": Pretender()}
     models = [{"id": "openai/gpt-4o", "provider": "lab"}]
 
     def run(behind, rows):
@@ -138,9 +138,9 @@ def test_litellm_with_an_alias_that_leads_to_a_newer_model_and_is_then_swapped(t
     assert first.returncode == 0, first.stderr
     [stored] = (tmp_path / "out").rglob("respondent.json")
     assert str(known_cutoff("gpt-5.4").day) in stored.read_text()
-    second = run("gpt-5.5", 12)
+    second = run("gpt-4.1", 12)
     assert second.returncode != 0
-    assert "as openai/gpt-5.5, but its stored replies came from openai/gpt-5.4" in second.stderr
+    assert "as openai/gpt-4.1, but its stored replies came from openai/gpt-5.4" in second.stderr
 
 
 def test_llama_server_s_refusals(tmp_path, llama_server, monkeypatch):
