@@ -2,21 +2,22 @@
 
 `PRAGMA integrity_check` finds it by reading every reply, which takes minutes for a large cache on a slow disk. These
 two checks read the index, which is a hundredth of the file, and two replies for each missing key. A reply can be hidden
-in three ways:
+in two ways:
 
-- The keys are out of order, so that a search takes a wrong turn. `check_index` finds that.
-- Its entry is gone, or points to another row. Then no entry has its row's number, which `check_index` also finds.
-- Its entry holds a changed key, though still in order. Then that entry lies next to where the true key would, and
-  differs from the key in its row. `check_missing` finds that.
+- Its entry is gone, or points to another row. Then no entry has its row's number, which `check_index` finds.
+- The key in its entry has changed, or another key has and sends the search the wrong way. Either way the search ends
+  next to an entry whose key differs from the one in its row, which `check_missing` finds.
 """
 
 import sqlite3
 from collections.abc import Iterable
-from itertools import pairwise
+
+import msgspec
+import numpy as np
 
 from recall_pipeline.backends.cache.database import DatabaseDamaged
 
-_ENTRIES = "SELECT key, rowid FROM replies ORDER BY key"
+_ROWS_IN_INDEX = "SELECT json_group_array(rowid) FROM replies INDEXED BY sqlite_autoindex_replies_1"
 _ROW_BETWEEN = "SELECT 1 FROM replies NOT INDEXED WHERE rowid > ? AND rowid < ? LIMIT 1"
 _CHANGED_NEIGHBOURS = """
     SELECT 1 FROM (
@@ -30,20 +31,16 @@ _LAST_ROWID = 2**63 - 1
 
 
 def check_index(db: sqlite3.Connection) -> None:
-    """Raise DatabaseDamaged unless the index's keys are in order, and it has an entry for every row."""
+    """Raise DatabaseDamaged unless the index has one entry for each row."""
     with db:
         db.execute("BEGIN")  # Or a row that another run adds meanwhile would seem to have no entry.
-        previous_key = b""
-        rowids = []
-        for key, rowid in db.execute(_ENTRIES):
-            if not isinstance(key, bytes) or not isinstance(rowid, int) or key <= previous_key:
-                raise DatabaseDamaged("its index of keys is out of order")
-            previous_key = key
-            rowids.append(rowid)
+        (in_index,) = db.execute(_ROWS_IN_INDEX).fetchone()
+        rowids = np.sort([0, *msgspec.json.decode(in_index), _LAST_ROWID])
+        steps = np.diff(rowids)
         # Replies that were replaced leave gaps too, but no row in them.
-        for before, after in pairwise([0, *sorted(rowids), _LAST_ROWID]):
-            if after == before or (after > before + 1 and db.execute(_ROW_BETWEEN, (before, after)).fetchall()):
-                raise DatabaseDamaged("a row is missing from its index of keys")
+        gaps = (rowids[place : place + 2].tolist() for place in np.flatnonzero(steps > 1))
+        if not steps.all() or any(db.execute(_ROW_BETWEEN, gap).fetchall() for gap in gaps):
+            raise DatabaseDamaged("a row is missing from its index of keys")
 
 
 def check_missing(db: sqlite3.Connection, keys: Iterable[bytes]) -> None:
