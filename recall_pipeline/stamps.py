@@ -41,6 +41,10 @@ class Stored:
     root: Path
     stamp: Stamp
 
+    def __hash__(self) -> int:
+        """Equal ones hold the same files, so that `lru_cache` can keep what a step has read for the next."""
+        return hash(self.version)
+
     @property
     def version(self) -> str:
         return digest(self.stamp.files)

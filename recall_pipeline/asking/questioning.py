@@ -10,6 +10,7 @@ import pandas as pd
 from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.asking.selection import ask_in_rounds, for_reference, is_worth_scoring, with_rows_exposed
+from recall_pipeline.asking.wording import with_template_hashes, with_text_hashes
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.rows.ids import positions_of
@@ -18,27 +19,34 @@ from recall_pipeline.study.models import Model, settle_cutoff
 from recall_pipeline.study.study import Study
 
 
-@dataclass(frozen=True)
 class StudyQuestions:
-    """A study's rows, and every question about them and about its corpora."""
+    """A study's rows, and every question about them and about its corpora.
 
-    rows: pd.DataFrame
-    panel: Panel
-    table: pd.DataFrame
+    Its `table` also has the hashes of each question's texts, and in `row` the position of the row that it is about.
+    """
+
+    def __init__(self, rows: pd.DataFrame, panel: Panel, table: pd.DataFrame) -> None:
+        self.rows = rows
+        self.panel = panel
+        self.table = with_text_hashes(table).assign(row=positions_of(table["row_id"], rows["row_id"]))
+        self._by_template: dict[str | None, pd.DataFrame] = {}
+
+    def table_for(self, runner: BackendRunner) -> pd.DataFrame:
+        """Return the table with the hashes that the questions have in this model's template."""
+        template = runner.backend.prompt_template
+        if template not in self._by_template:
+            self._by_template[template] = with_template_hashes(self.table, template)
+        return self._by_template[template]
 
     @cached_property
     def date_keys(self) -> np.ndarray:
         """The order in which a race takes the dates."""
         return date_keys(self.rows, self.panel.timeline.seed)
 
-    @cached_property
-    def _row_of_question(self) -> np.ndarray:
-        return positions_of(self.table["row_id"], self.rows["row_id"])
-
-    def about(self, rows: np.ndarray) -> pd.DataFrame:
-        """Return the questions about these rows, with all those of recall and of the user's own corpora."""
+    def are_about(self, rows: np.ndarray) -> np.ndarray:
+        """Return a mask of the questions about these rows, with all those of recall and of the user's own corpora."""
         is_general = (self.table["arm"] == "recall") | ~self.table["answers"]
-        return self.table[is_general.to_numpy() | rows[self._row_of_question]]
+        return is_general.to_numpy() | rows[self.table["row"].to_numpy()]
 
 
 @dataclass(frozen=True)
@@ -67,25 +75,18 @@ class ModelQuestioning:
     def at(self, place: RacePlace) -> "ModelQuestioning":
         return replace(self, place=place)
 
-    def _table(self) -> pd.DataFrame:
-        questions = self.questions
-        if self.place is None:
-            return questions.table if self.share == 1 else questions.about(questions.date_keys <= self.share)
-        table = questions.about(self.place.rows(questions.panel.timeline, questions.date_keys))
-        if self.place.role == "leader":
-            return table
-        return table[table["arm"].isin(["forecast", "recall"])].assign(tokens=False)
-
     def _ask_with(self, answer: Callable[[pd.DataFrame], pd.DataFrame]) -> pd.DataFrame:
-        return ask_in_rounds(
-            answer,
-            self._table(),
-            self.questions.rows["row_id"],
-            self.questions.panel,
-            self.model.cutoff,
-            self.max_recall_rows,
-            self.scored,
-        )
+        questions = self.questions
+        table = questions.table_for(self.runner)
+        if self.place is None:
+            is_allowed = questions.are_about(questions.date_keys <= self.share)
+        else:
+            is_allowed = questions.are_about(self.place.rows(questions.panel.timeline, questions.date_keys))
+            if self.place.role != "leader":
+                is_allowed &= table["arm"].isin(["forecast", "recall"]).to_numpy()
+                table = table.assign(tokens=False)
+        cutoff = self.model.cutoff
+        return ask_in_rounds(answer, table, is_allowed, questions.panel, cutoff, self.max_recall_rows, self.scored)
 
     def answers(self, fetch: bool = True) -> pd.DataFrame:
         """Ask the model, and return a line for each question. Without `fetch`, only stored replies are read."""
@@ -113,8 +114,8 @@ class ReferenceQuestioning:
 
     def answers(self) -> pd.DataFrame:
         """Score the prompts, and return a line for each."""
-        return self.runner.answers(for_reference(self.questions.table))
+        return self.runner.answers(for_reference(self.questions.table_for(self.runner)))
 
     def asks(self) -> list[Ask]:
         """Return what `answers` would request of the backend, without requesting it."""
-        return self.runner.asks(for_reference(self.questions.table))
+        return self.runner.asks(for_reference(self.questions.table_for(self.runner)))

@@ -1,5 +1,8 @@
 """Every question about the rows, as one long table. An arm is one kind of question: forecast, recall or masked."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -51,10 +54,10 @@ def as_questions(
     return pd.DataFrame({name: added[name] if name in added else rows[name] for name in COLUMNS}, rows.index)
 
 
-def _recall_prompt(template: str, subject: str, date: np.datetime64, days: float) -> str:
-    """Word the question about the `days` that a label covers, which is NaN without an outcome date."""
+def _recall_wording(template: str, date: np.datetime64, days: float) -> Callable[..., str]:
+    """Return a function of `subject` that asks about the `days` that a label covers, which may be NaN."""
     if days == 0 and template == DEFAULT_RECALL_QUESTION:
-        return _SAME_DAY_QUESTION.format(subject=subject, date=date)
+        return partial(_SAME_DAY_QUESTION.format, date=str(date))
     if days in (0, 1):
         period = "day"
     elif days > 1:
@@ -63,7 +66,7 @@ def _recall_prompt(template: str, subject: str, date: np.datetime64, days: float
         period = "period"
     if days == 0 and "{period}" in template:
         date = date - 1  # The template asks about the period after its date.
-    return template.format(subject=subject, date=date, period=period)
+    return partial(template.format, date=str(date), period=period)
 
 
 def _with_recall_prompts(rows: pd.DataFrame, recall: Recall) -> pd.DataFrame:
@@ -72,10 +75,13 @@ def _with_recall_prompts(rows: pd.DataFrame, recall: Recall) -> pd.DataFrame:
     if recall.max_rows <= 0:
         rows = rows.head(0)
     dates = rows["date"].to_numpy("datetime64[D]")
-    spans = (rows["outcome_date"] - rows["date"]).dt.days.tolist()
+    spans = (rows["outcome_date"] - rows["date"]).dt.days
+    # Many rows share a date and a span, and each such pair is worded once.
+    pairs = spans.groupby([dates, spans], dropna=False).ngroup().to_numpy()
+    _, first_rows = np.unique(pairs, return_index=True)
+    wordings = [_recall_wording(recall.question, dates[row], spans.iloc[row]) for row in first_rows]
     prompts = [
-        _recall_prompt(recall.question, subject, date, days)
-        for subject, date, days in zip(rows["subject"].tolist(), dates, spans, strict=True)
+        wordings[pair](subject=subject) for subject, pair in zip(rows["subject"].tolist(), pairs.tolist(), strict=True)
     ]
     return rows.assign(prompt=pd.array(prompts, "str"), text="").drop_duplicates("prompt")
 

@@ -12,8 +12,6 @@ from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.memory.recall_sampling import ask_recall_questions
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.ranking.ranking_entry import Minimums
-from recall_pipeline.rows.ids import positions_of
-from recall_pipeline.rows.sampling import sampling_keys
 from recall_pipeline.study.models import Model
 from recall_pipeline.study.sources import Source
 from recall_pipeline.study.study import Study
@@ -78,34 +76,38 @@ def is_worth_scoring(study: Study, panel: Panel, model: Model, evidence: str) ->
 def ask_in_rounds(
     answer: Callable[[pd.DataFrame], pd.DataFrame],
     questions: pd.DataFrame,
-    row_ids: pd.Series,
+    is_allowed: np.ndarray,
     panel: Panel,
     cutoff: dt.date,
     max_recall_rows: int,
     scored: bool,
 ) -> pd.DataFrame:
-    """Pass a model's questions to `answer`, and return all that it gave back.
+    """Pass a model's questions to `answer`, from those that `is_allowed` marks, and return all that it gave back.
 
     The questions of recall come in rounds, each chosen from the answers so far. All others go with the first round.
     """
     arm = questions["arm"]
-    is_exposed = questions["date"] <= np.datetime64(cutoff)
+    is_exposed = is_allowed & (questions["date"] <= np.datetime64(cutoff))
+    is_choice, is_recall = arm.isin(list(CHOICES)), arm == "recall"
     if scored:
-        forecasts = questions[~arm.isin(["recall", *CHOICES])]
+        forecasts = questions[is_allowed & ~is_choice & ~is_recall]
     else:
-        forecasts = questions[arm == "masked"].assign(tokens=False)
-    choices = questions[arm.isin(list(CHOICES)) & is_exposed].groupby("arm").head(_CHOICES_EACH)
-    recall = questions[arm == "recall"]
+        forecasts = questions[is_allowed & (arm == "masked")].assign(tokens=False)
+    choices = questions[is_choice & is_exposed].groupby("arm").head(_CHOICES_EACH)
+    recall = np.flatnonzero(is_allowed & is_recall)
     if not max_recall_rows or (not scored and not is_exposed.any()):
-        recall = recall.head(0)
+        recall = recall[:0]
     rounds: list[pd.DataFrame] = []
 
     def ask_round(chosen: np.ndarray) -> np.ndarray:
+        is_chosen = np.zeros(len(questions), bool)
+        is_chosen[recall[chosen]] = True  # They come in order, and a mask is quicker than `take` on texts.
         others = [] if rounds else [forecasts, choices]
-        answers = answer(pd.concat([*others, recall.iloc[chosen]], ignore_index=True))
+        answers = answer(pd.concat([*others, questions[is_chosen]], ignore_index=True))
         rounds.append(answers)
         return answers["signal"].tail(len(chosen)).fillna(0).to_numpy()
 
-    rows = positions_of(recall["row_id"], row_ids)
-    ask_recall_questions(panel, rows, sampling_keys(recall["prompt"]).to_numpy(), cutoff, max_recall_rows, ask_round)
+    rows = questions["row"].to_numpy()[recall]
+    sampling_keys = questions["prompt_hash"].to_numpy()[recall] / 2.0**64
+    ask_recall_questions(panel, rows, sampling_keys, cutoff, max_recall_rows, ask_round)
     return pd.concat(rounds, ignore_index=True)

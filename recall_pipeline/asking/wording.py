@@ -12,8 +12,8 @@ from recall_pipeline.asking.questions import CHOICES
 from recall_pipeline.backends.protocol import Ask, Backend, Form
 from recall_pipeline.tables.zones import entries_in_utc
 
-# The columns that say what is asked. Their hash is the stored column `question`.
-_WORDING = ["prompt", "text", "answers", "tokens", "form"]
+# The multiplier, its increment and the two offsets of the hash of a tuple in CPython before 3.8, which pandas uses.
+_MULTIPLIER, _INCREMENT, _FIRST_OFFSET, _LAST_OFFSET = 1000003, 82520, 0x345678, 97531
 
 
 class QuestionGroup(NamedTuple):
@@ -24,19 +24,54 @@ class QuestionGroup(NamedTuple):
     hashes: np.ndarray
 
 
-def in_template(questions: pd.DataFrame, template: str | None) -> pd.DataFrame:
-    """Return the questions in a model's template, of which only the user's prompt is scored.
+def _hashes(column: pd.Series, repeats: bool = False) -> np.ndarray:
+    return pd.util.hash_pandas_object(column, index=False, categorize=repeats).to_numpy()
 
-    The tests of memory keep their own wording.
-    """
+
+def _combined(columns: list[np.ndarray]) -> np.ndarray:
+    """Return the hashes that `hash_pandas_object` gives a table's lines, from those of its columns."""
+    combined, multiplier = np.full(len(columns[0]), _FIRST_OFFSET, np.uint64), _MULTIPLIER
+    for position, column in enumerate(columns):
+        combined = (combined ^ column) * np.uint64(multiplier)
+        multiplier += _INCREMENT + 2 * (len(columns) - position)
+    return combined + np.uint64(_LAST_OFFSET)
+
+
+def with_text_hashes(questions: pd.DataFrame) -> pd.DataFrame:
+    """Return the questions with a hash of each of their texts. That is slow, so a study does it once for all models."""
+    return questions.assign(
+        prompt_hash=_hashes(questions["prompt"]),
+        text_hash=_hashes(questions["text"], repeats=True),
+        form_hash=_hashes(questions["form"], repeats=True),
+    )
+
+
+def _takes_template(questions: pd.DataFrame) -> np.ndarray:
+    """Return a mask of the questions that go in a model's template. The tests of memory keep their own wording."""
+    return ~questions["arm"].isin(["recall", *CHOICES]).to_numpy()
+
+
+def with_template_hashes(questions: pd.DataFrame, template: str | None) -> pd.DataFrame:
+    """Take what `with_text_hashes` returns, and change the hashes to those of the texts that `_texts` will give."""
     if not template:
         return questions
-    is_forecast = ~questions["arm"].isin(["recall", *CHOICES])
-    prompts = questions["prompt"]
-    return questions.assign(
-        prompt=prompts.mask(is_forecast, [template.format(prompt=prompt) for prompt in prompts.tolist()]),
-        text=questions["text"].mask(is_forecast & (questions["text"] == ""), prompts),
-    )
+    takes_template = _takes_template(questions)
+    prompt_hashes = questions["prompt_hash"].to_numpy(copy=True)
+    worded = [template.format(prompt=prompt) for prompt in questions["prompt"][takes_template].tolist()]
+    prompt_hashes[takes_template] = _hashes(pd.Series(worded, dtype=object))
+    is_whole_prompt = takes_template & (questions["text"] == "").to_numpy()
+    text_hashes = np.where(is_whole_prompt, questions["prompt_hash"], questions["text_hash"])
+    return questions.assign(prompt_hash=prompt_hashes, text_hash=text_hashes)
+
+
+def _texts(questions: pd.DataFrame, template: str | None) -> tuple[list[str], list[str]]:
+    """Return each prompt as the model gets it, and its scored part. Of a template, only the user's prompt is scored."""
+    prompts, texts = questions["prompt"].tolist(), questions["text"].tolist()
+    if template:
+        for position in np.flatnonzero(_takes_template(questions)).tolist():
+            texts[position] = texts[position] or prompts[position]
+            prompts[position] = template.format(prompt=prompts[position])
+    return prompts, texts
 
 
 def _moments(questions: pd.DataFrame, timezone: str) -> np.ndarray:
@@ -45,20 +80,28 @@ def _moments(questions: pd.DataFrame, timezone: str) -> np.ndarray:
     return entries_in_utc(questions.assign(deadline=deadlines), timezone)
 
 
+def question_ids(hashed: pd.DataFrame, tokens: pd.Series) -> np.ndarray:
+    """Return the hash of all that says what is asked, which is the stored column `question`."""
+    texts = [hashed[name].to_numpy() for name in ("prompt_hash", "text_hash")]
+    columns = [*texts, _hashes(hashed["answers"]), _hashes(tokens), hashed["form_hash"].to_numpy()]
+    if "as_of" in hashed:  # The same prompt at another moment is another question.
+        columns.append(_hashes(hashed["as_of"]))
+    return _combined(columns)
+
+
 def as_asked(questions: pd.DataFrame, backend: Backend) -> pd.DataFrame:
-    """Return the questions as this model is asked them, with the hash of each in `question`."""
-    questions = in_template(questions, backend.prompt_template)
-    wording = _WORDING
+    """Return the questions with the hash of each in `question`, as this model is asked them.
+
+    If they have their texts' hashes already, those must be for this model's template.
+    """
+    if "prompt_hash" not in questions:
+        questions = with_template_hashes(with_text_hashes(questions), backend.prompt_template)
     if backend.timezone:
-        # The same prompt at another moment is another question.
         questions = questions.assign(as_of=_moments(questions, backend.timezone))
-        wording = [*_WORDING, "as_of"]
-    return questions.assign(question=pd.util.hash_pandas_object(questions[wording], index=False, categorize=False))
+    return questions.assign(question=question_ids(questions, questions["tokens"]))
 
 
-def moments_for(
-    backend: Backend, hashed: pd.DataFrame, positions: list[int] | slice
-) -> list[dt.datetime | None] | None:
+def _moments_for(backend: Backend, hashed: pd.DataFrame, positions: list[int]) -> list[dt.datetime | None] | None:
     """Return the moments of these questions, if the backend takes them."""
     if not backend.timezone:
         return None
@@ -71,7 +114,8 @@ def moments_for(
 def grouped(hashed: pd.DataFrame, backend: Backend) -> list[QuestionGroup]:
     """Return each distinct question, grouped by what it needs of the backend."""
     hashes = hashed["question"].to_numpy()
-    prompts, texts, answers, tokens, forms = (hashed[name].tolist() for name in _WORDING)
+    prompts, texts = _texts(hashed, backend.prompt_template)
+    answers, tokens, forms = (hashed[name].tolist() for name in ("answers", "tokens", "form"))
     # The table has one name for both, which is in its stored hashes, but only a forecast is given on a scale.
     forms = [
         "past direction" if arm == "recall" and form == "direction" else form
@@ -84,6 +128,6 @@ def grouped(hashed: pd.DataFrame, backend: Backend) -> list[QuestionGroup]:
         groups[answers[position], tokens[position], forms[position]].append(position)
     question_groups = []
     for needs, positions in groups.items():
-        ask = Ask([prompts[n] for n in positions], *needs, moments_for(backend, hashed, positions))
+        ask = Ask([prompts[n] for n in positions], *needs, _moments_for(backend, hashed, positions))
         question_groups.append(QuestionGroup(ask, [texts[n] for n in positions], hashes[positions]))
     return question_groups

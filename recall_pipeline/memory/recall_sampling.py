@@ -71,9 +71,9 @@ def ask_recall_questions(
     A question of recall names only a subject and its dates. Questions are spread over the year before `cutoff`, the
     time before that and the time after it, and favour large moves, which are the likeliest to be remembered.
 
-    `ask` is given positions in `rows`, and returns the model's signals. Each round keeps the subjects that were
-    recalled best so far. `sampling_keys` holds a number from 0 to 1 for each row, and lower ones are asked first. They
-    stay the same as rows are added, so that little is asked anew.
+    `ask` is given ascending positions in `rows`, and returns the model's signals. Each round keeps the subjects that
+    were recalled best so far. `sampling_keys` holds a number from 0 to 1 for each row, and lower ones are asked first.
+    They stay the same as rows are added, so that little is asked anew.
     """
     if len(rows) <= budget:
         ask(np.arange(len(rows)))
@@ -91,13 +91,16 @@ def ask_recall_questions(
         if number > 0:
             agreement = _agreement_by_subject(panel, rows, recalled)[candidates]
             candidates = candidates[np.argsort(-agreement, kind="stable")][: this_round.subjects]
-        unasked = np.flatnonzero(~is_asked)
+        share_spent += this_round.budget_share
+        count = round(share_spent * budget) - int(is_asked.sum())
+        unasked = np.flatnonzero(~is_asked & np.isin(subjects, candidates))
+        if len(unasked) < count:  # Only then do the other subjects get a turn.
+            unasked = np.flatnonzero(~is_asked)
         keys = sampling_keys[unasked]
         # Each subject's periods take turns, and a period with a larger share gets its turns sooner.
         turns = pd.Series(keys).groupby([subjects[unasked], periods[unasked]]).rank(method="first").to_numpy()
         turns = turns / np.array(this_round.date_shares)[periods[unasked]]
         order = np.lexsort((keys, turns, ~np.isin(subjects[unasked], candidates)))
-        share_spent += this_round.budget_share
-        chosen = np.sort(unasked[order[: round(share_spent * budget) - int(is_asked.sum())]])
+        chosen = np.sort(unasked[order[:count]])
         recalled[chosen] = ask(chosen)
         is_asked[chosen] = True

@@ -1,6 +1,6 @@
 """From a model's answers to where its memory ends, its features, its baseline and its calibrator."""
 
-import pandas as pd
+from functools import lru_cache
 
 from recall_pipeline.asking.answer_table import reference_losses, with_reference
 from recall_pipeline.asking.arms import Arm
@@ -15,7 +15,7 @@ from recall_pipeline.mia.features import FEATURES
 from recall_pipeline.mia.scoring import Corpora, matrix
 from recall_pipeline.pipeline.asset import AssetContext, AssetOutput
 from recall_pipeline.pipeline.steps.model_calls import LIKELIHOODS, REFERENCE
-from recall_pipeline.pipeline.steps.shared_inputs import forecast_for, rows_and_panel
+from recall_pipeline.pipeline.steps.shared_inputs import forecast_for, rows_and_panel, stored_rows
 from recall_pipeline.report import markdown
 from recall_pipeline.report.formatting import plain
 from recall_pipeline.stamps import Check, Stored
@@ -57,15 +57,24 @@ def mia_features(context: AssetContext, reference_features: Stored, model_answer
     return AssetOutput([write_parquet(context.path("features.parquet"), table)], notes)
 
 
-def corpora_of(
-    context: AssetContext, evaluation_rows: Stored, memory_end: Stored, features: pd.DataFrame, *corpora: Stored
+@lru_cache(maxsize=1)
+def _read_corpora(
+    seed: int, evaluation_rows: Stored, memory_end: Stored, mia_features: Stored, *corpora: Stored
 ) -> Corpora:
-    """Return the memorised and control prompts of one model, with their features."""
-    rows, panel = rows_and_panel(context, evaluation_rows)
+    rows, panel = stored_rows(evaluation_rows, seed)
+    assert panel is not None, "there would be no corpora"
     effective = memory_end.value(EffectiveCutoff)
     seen_until = effective.seen_until or effective.cutoff
+    features = mia_features.table()
     tables = [each.table() for each in corpora]
     return Corpora.at(seen_until, effective.cutoff, panel.timeline, rows["row_id"], features, *tables)
+
+
+def corpora_of(
+    context: AssetContext, evaluation_rows: Stored, memory_end: Stored, mia_features: Stored, *corpora: Stored
+) -> Corpora:
+    """Return the memorised and control prompts of one model, with their features. Three steps in a row share them."""
+    return _read_corpora(context.study.settings.seed, evaluation_rows, memory_end, mia_features, *corpora)
 
 
 def why_no_calibrator(
@@ -103,7 +112,7 @@ def control_baseline(
     mia_features: Stored,
 ) -> AssetOutput:
     """The mean and deviation of each feature on prompts that the model cannot have seen."""
-    corpora = corpora_of(context, evaluation_rows, memory_end, mia_features.table(), memorized_corpus, control_corpus)
+    corpora = corpora_of(context, evaluation_rows, memory_end, mia_features, memorized_corpus, control_corpus)
     evidence = model_answers.value(AnswerMetadata, ANSWER_METADATA).abilities.evidence
     baseline = fit_baseline(context.model.id, matrix(corpora.controls), context.study.settings.min_valid, evidence)
     why_none = why_no_calibrator(context, evaluation_rows, model_answers, memory_end)
@@ -135,9 +144,7 @@ def mcs_calibrator(
     if not reason and not baseline.is_calibrated:
         reason = f"its baseline has {baseline.n_valid} valid control rows, and needs {baseline.min_valid}"
     if not reason:
-        corpora = corpora_of(
-            context, evaluation_rows, memory_end, mia_features.table(), memorized_corpus, control_corpus
-        )
+        corpora = corpora_of(context, evaluation_rows, memory_end, mia_features, memorized_corpus, control_corpus)
         try:
             fitted = fit_calibrator(
                 matrix(corpora.memorized), matrix(corpora.controls), baseline, settings.min_auc, settings.seed

@@ -118,7 +118,7 @@ def model_evaluation(
     reference = reference_features.value(Reference, REFERENCE)
     fitted = Fitted(
         features=features,
-        corpora=corpora_of(context, evaluation_rows, memory_end, features, memorized_corpus, control_corpus),
+        corpora=corpora_of(context, evaluation_rows, memory_end, mia_features, memorized_corpus, control_corpus),
         baseline=baseline,
         calibrator=calibrator.restore() if isinstance(calibrator, Coefficients) else calibrator.no_calibrator,
         can_calibrate=not control_baseline.value(dict)["no_calibrator"],

@@ -1,6 +1,7 @@
 """The assets that call a model. Each has a version of its own, since making one again can be costly."""
 
 import logging
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from recall_pipeline.asking import imported
 from recall_pipeline.asking.answer_table import KEY, to_ask_again
 from recall_pipeline.asking.metadata import ANSWER_METADATA, AnswerMetadata, Planting, Reference
 from recall_pipeline.asking.questioning import ModelQuestioning, ReferenceQuestioning, StudyQuestions
-from recall_pipeline.asking.runner import BackendRunner
+from recall_pipeline.asking.runner import SIGNAL_COLUMNS, BackendRunner
 from recall_pipeline.asking.selection import fitted_to, with_corpora, with_rows_exposed
 from recall_pipeline.asking.taught_rows import plant, planted_folder, rows_to_teach
 from recall_pipeline.backends.protocol import Backend
@@ -22,7 +23,7 @@ from recall_pipeline.mia.features import CORE_FEATURES
 from recall_pipeline.pipeline.asset import AssetContext, AssetOutput
 from recall_pipeline.pipeline.dependencies import identity
 from recall_pipeline.pipeline.racing import RaceResult, hold_race
-from recall_pipeline.pipeline.steps.shared_inputs import forecast_for, rows_and_panel
+from recall_pipeline.pipeline.steps.shared_inputs import forecast_for, rows_and_panel, stored_rows
 from recall_pipeline.report.formatting import count, dollars
 from recall_pipeline.results import migrations
 from recall_pipeline.rows.inputs import RowNotes
@@ -41,10 +42,16 @@ LIKELIHOODS = "likelihoods.parquet"
 REFERENCE = "reference.json"
 
 
-def _study_questions(context: AssetContext, evaluation_rows: Stored, *tables: Stored) -> StudyQuestions:
-    """Load the rows, and join `tables`, which are the questions and then the corpora."""
-    rows, panel = rows_and_panel(context, evaluation_rows)
+@lru_cache(maxsize=1)
+def _read_questions(seed: int, evaluation_rows: Stored, *tables: Stored) -> StudyQuestions:
+    rows, panel = stored_rows(evaluation_rows, seed)
+    assert panel is not None, "there would be no questions"
     return StudyQuestions(rows, panel, with_corpora(*(each.table() for each in tables)))
+
+
+def _study_questions(context: AssetContext, evaluation_rows: Stored, *tables: Stored) -> StudyQuestions:
+    """Load the rows, and join `tables`, which are the questions and then the corpora. All models share the result."""
+    return _read_questions(context.study.settings.seed, evaluation_rows, *tables)
 
 
 def _parsing_version(code_version: str, source: Source, backend: Backend) -> str:
@@ -120,10 +127,20 @@ def planted_model(context: AssetContext, evaluation_rows: Stored) -> AssetOutput
     return AssetOutput([main_file, *files], {"rows taught": len(planting.row_ids)})
 
 
+def _with_likelihoods(model_answers: Stored) -> pd.DataFrame:
+    table, likelihoods = model_answers.table(), model_answers.table(LIKELIHOODS)
+    if table[KEY].equals(likelihoods[KEY]):
+        return table.assign(**likelihoods[list(CORE_FEATURES)])
+    return table.merge(likelihoods, how="left")
+
+
 def question_model(
-    context: AssetContext, planting: Planting, questions: StudyQuestions, race: RaceResult | None = None
+    context: AssetContext, planting: Planting, questions: StudyQuestions, race: RaceResult | None, signals_only: bool
 ) -> tuple[ModelQuestioning, AnswerMetadata]:
-    """Open and probe the context's model. Return it ready to be asked, and what is stored about it."""
+    """Open and probe the context's model. Return it ready to be asked, and what is stored about it.
+
+    `signals_only` is for a race or a quote, which need neither the replies nor the features.
+    """
     source = fitted_to(context.model.source, questions.rows)
     opened = planting.applied_to(source, context.store.cache)
     backend = context.backend(opened)
@@ -131,8 +148,8 @@ def question_model(
     last = context.last_output("model_answers")
     known = None
     if last and last.value(AnswerMetadata, ANSWER_METADATA).reading == version:
-        known = last.table().merge(last.table(LIKELIHOODS), how="left")
-    runner = BackendRunner(backend, known, keeps_answers=context.study.settings.race is not None)
+        known = last.table(columns=["question", *SIGNAL_COLUMNS]) if signals_only else _with_likelihoods(last)
+    runner = BackendRunner(backend, known, signals_only=signals_only)
     questioning = ModelQuestioning.of(runner, questions, context.model, context.study)
     if race:
         questioning = race.applied_to(questioning)
@@ -157,7 +174,7 @@ def race_with(
     """Hold the study's race. `forecast` is the signal of the forecaster with no language model."""
 
     def prepare(own: AssetContext) -> ModelQuestioning:
-        return question_model(own, Planting(), questions)[0]
+        return question_model(own, Planting(), questions, None, signals_only=True)[0]
 
     return hold_race(context, prepare, Backtest(questions.panel, forecast), is_a_quote)
 
@@ -224,7 +241,8 @@ def model_answers(
         likelihoods = pd.DataFrame(columns=[*KEY, *CORE_FEATURES])
     else:
         asked = _study_questions(context, evaluation_rows, questions, memorized_corpus, control_corpus)
-        questioning, metadata = question_model(context, planted_model.value(Planting), asked, race.value(RaceResult))
+        planting, result = planted_model.value(Planting), race.value(RaceResult)
+        questioning, metadata = question_model(context, planting, asked, result, signals_only=False)
         table = questioning.answers()
         likelihoods = table.loc[table["loss"].notna(), [*KEY, *CORE_FEATURES]]
         table = table.drop(columns=list(CORE_FEATURES))

@@ -2,7 +2,6 @@
 
 import logging
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -40,17 +39,15 @@ CARRIED = "carried_columns.parquet"
 
 
 @lru_cache(maxsize=1)
-def _read_rows(path: Path, version: str, seed: int) -> tuple[pd.DataFrame, Panel | None]:
-    rows = pd.read_parquet(path)
+def stored_rows(evaluation_rows: Stored, seed: int) -> tuple[pd.DataFrame, Panel | None]:
+    """Return the rows, and their panel if any has an outcome. They stay in memory, since most steps read them."""
+    rows = evaluation_rows.table()
     return rows, None if rows.empty else Panel.of(rows, seed)
 
 
 def rows_and_panel(context: AssetContext, evaluation_rows: Stored) -> tuple[pd.DataFrame, Panel]:
-    """Return the rows and their panel. They are kept in memory from step to step, since most steps read them.
-
-    Raises InputError if all the study's rows are open.
-    """
-    rows, panel = _read_rows(evaluation_rows.path(), evaluation_rows.version, context.study.settings.seed)
+    """Return the rows and their panel, or raise InputError if all the study's rows are open."""
+    rows, panel = stored_rows(evaluation_rows, context.study.settings.seed)
     require_outcomes(context.study, rows)
     assert panel is not None
     return rows, panel
