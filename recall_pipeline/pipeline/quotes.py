@@ -27,6 +27,7 @@ from recall_pipeline.pipeline.steps.model_calls import (
     question_reference,
     race_with,
 )
+from recall_pipeline.race.budget import is_far_within_budgets
 from recall_pipeline.race.rounds import LEADERS
 from recall_pipeline.rows.inputs import Inputs, corpus
 from recall_pipeline.study.models import Model
@@ -66,7 +67,7 @@ def _plan_model(context: AssetContext, questions: StudyQuestions, race: RaceResu
         else:
             is_unplanted = True
             note = f"it will first be planted, on {len(taught)} rows, which isn't timed here"
-    questioning, metadata = question_model(context, planting, questions, race)
+    questioning, metadata = question_model(context, planting, questions, race, signals_only=True)
     if not questioning.scored:
         note = "it is waiting for more clean rows, so it is only tested for memory"
     note = "; ".join(filter(None, [note, questioning.runner.backend.notice()]))
@@ -99,12 +100,28 @@ def require_working_calls(context: AssetContext, model_ids: Sequence[str]) -> No
             context.backend(source)
 
 
+def _race_needs_no_quote(context: AssetContext, questions: StudyQuestions) -> bool:
+    """Return whether a run can't be refused for its budgets, whoever wins. A quote would hold the race to find out."""
+    study = context.study
+    models = entrants(study)
+    has_billed_reference = study.reference is not None and kind_of(study.reference).is_billed
+    if study.settings.race is None or has_billed_reference or any(model.discovered for model in models):
+        return False
+    probed, errors = side_by_side(
+        context.sources(model.id for model in models),
+        lambda key: question_model(context.for_model(key), Planting(), questions, None, signals_only=True)[0],
+        context.interrupted,
+    )
+    return not errors and is_far_within_budgets(study, probed, study.settings.race.finalists)
+
+
 def plan_models(
     context: AssetContext, inputs: Inputs, model_ids: Sequence[str], billed_only: bool = False
 ) -> list[Plan]:
     """Return a plan for each of these models, and for the reference if it isn't one of them.
 
     A race needs all the models. Where its stored replies don't decide it yet, the plans assume some winners.
+    `billed_only` is for a run's check of its budgets, and quotes only what might pass one.
     """
     study = context.study
     if study.settings.race and model_ids:
@@ -123,6 +140,8 @@ def plan_models(
     table = with_corpora(all_questions(rows, study.settings.recall, study.settings.masked), *corpora)
     questions = StudyQuestions(rows, Panel.of(rows, study.settings.seed), table)
 
+    if billed_only and _race_needs_no_quote(context, questions):
+        return plans  # Their quotes are empty.
     race = None
     if study.settings.race:
         race = race_with(context, questions, forecaster_signal(questions.panel, rows["prompt"]), is_a_quote=True)

@@ -20,6 +20,8 @@ from recall_pipeline.study.study import Study
 _SHARES = 0.9 ** np.arange(60)
 # The part of a budget that is left for probes, retries and a model that returns to the race.
 _RESERVE = 0.1
+# A race that should take no more than this part of a budget will hold even if its prices are far out.
+_SAFE_PART = 0.5
 _PROMPTS_TO_PRICE = 20
 
 
@@ -63,10 +65,20 @@ def _cost(
 
 
 def affordable_share(study: Study, models: Mapping[str, ModelQuestioning], finalists: int) -> float:
-    """The largest share of the dates with which each provider's budget holds, even if its dearest models win.
+    """Return the largest share of the dates with which each provider's budget holds, even if its dearest models win.
 
     Where too few dates or rows fit for any model to be ranked, it is 1, and the run is refused as over budget.
     """
+    return _largest_share(study, models, finalists, 1 - _RESERVE) or 1.0
+
+
+def is_far_within_budgets(study: Study, models: Mapping[str, ModelQuestioning], finalists: int) -> bool:
+    """Return whether a race of the listed models on all the dates would leave half of each provider's budget."""
+    return _largest_share(study, models, finalists, _SAFE_PART) == 1
+
+
+def _largest_share(study: Study, models: Mapping[str, ModelQuestioning], finalists: int, part: float) -> float | None:
+    """Return the largest share of the dates that needs at most this part of each budget, or None if it is too small."""
     listed = [each for each in models.values() if not each.model.discovered]
     by_provider = defaultdict(list)
     for each in listed:
@@ -85,16 +97,18 @@ def affordable_share(study: Study, models: Mapping[str, ModelQuestioning], final
         if share < 1 and (dates < max(FEWEST_DATES, fewest.dates) or len(kept) < fewest.rows):
             break
         rounds = list(zip(dates_by_round(dates, len(sizes)), [*sizes[1:], finalists], strict=False))
-        if all(_fits(entrants, rounds, share) for entrants in by_provider.values()):
+        if all(_fits(entrants, rounds, share, part) for entrants in by_provider.values()):
             return share
-    return 1.0
+    return None
 
 
-def _fits(entrants: list[tuple[ModelQuestioning, _Prices]], rounds: list[tuple[int, int]], share: float) -> bool:
+def _fits(
+    entrants: list[tuple[ModelQuestioning, _Prices]], rounds: list[tuple[int, int]], share: float, part: float
+) -> bool:
     dearest_first = sorted(entrants, key=lambda each: (not each[0].scored, *-each[1].scored[::-1]))
     calls, usd = np.sum(
         [_cost(model, prices, position, rounds, share) for position, (model, prices) in enumerate(dearest_first)],
         axis=0,
     )
     max_calls, max_usd = entrants[0][0].model.source.budget
-    return bool(calls <= (1 - _RESERVE) * max_calls and usd <= (1 - _RESERVE) * max_usd)
+    return bool(calls <= part * max_calls and usd <= part * max_usd)
