@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recall_pipeline.tables.date_words import without_dates
 
@@ -17,10 +19,18 @@ def bag_of_words(texts: Iterable[str], whole_numbers: bool) -> Any:
     With `whole_numbers` a number is kept intact, and without it a number is cut to its sign and first digit. Empty
     columns are dropped, so the matrices of two calls can't be compared.
     """
+    from scipy import sparse
     from sklearn.feature_extraction.text import HashingVectorizer
+    from sklearn.preprocessing import normalize
 
-    kept: Iterable[str] = (without_dates(text, " ") for text in texts)
+    # No word holds a space, so each distinct piece between spaces is analysed once, and its counts are added up.
+    split = pc.ascii_split_whitespace(pa.array((without_dates(text, " ") for text in texts), pa.large_string()))
+    encoded = split.flatten().dictionary_encode()
+    pieces = encoded.dictionary.to_pylist()
     if not whole_numbers:
-        kept = (_LATER_DIGITS.sub("", text) for text in kept)
-    counts = HashingVectorizer(n_features=2**16, token_pattern=r"[-+]?\w+", alternate_sign=False).transform(kept)
+        pieces = [_LATER_DIGITS.sub("", piece) for piece in pieces]
+    vectorizer = HashingVectorizer(n_features=2**16, token_pattern=r"[-+]?\w+", alternate_sign=False, norm=None)
+    uses = (np.ones(len(encoded)), encoded.indices.to_numpy(), split.offsets.to_numpy())
+    counts = sparse.csr_matrix(uses, (len(split), len(pieces))) @ vectorizer.transform(pieces)
+    counts = normalize(counts.sorted_indices())
     return counts[:, np.unique(counts.indices)] if counts.nnz else counts[:, :1]  # Unused columns slow every fit.

@@ -10,7 +10,8 @@ _MONTH = (
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b\.?"
 )
 _DATE = re.compile(
-    rf"""(?<![\w$€£])(?<!\d[.,])(?:
+    # The lookahead, for a first character of any date, only saves time.
+    rf"""(?=[\dadfhjmnoqs])(?<![\w$€£])(?<!\d[.,])(?:
         {_YEAR}[-/.]\d\d?[-/.]\d\d?(?:[T ]\d\d:\d\d(?::\d\d)?Z?)?
       | \d\d?[-/.]\d\d?[-/.](?:{_YEAR}|\d\d)
       | {_YEAR}[01]\d[0-3]\d
