@@ -19,7 +19,7 @@ _HANDLER = _StderrHandler()
 
 def set_up_process() -> None:
     # The libraries make a great many objects as they load, and scanning them again and again takes seconds.
-    gc.set_threshold(50_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
