@@ -7,13 +7,15 @@ import argparse
 import json
 import statistics
 import tempfile
+import zlib
+from functools import cache
 from pathlib import Path
 
 from benchmarks.commands import HERE, Cost, add_beside_option, timed, timed_program
-from recall_pipeline_tests.support.stand_in import Pretender, Response, Seen, StandIn
+from recall_pipeline_tests.support.stand_in import Pretender, Response, Seen, StandIn, chat_reply
 from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
-CONNECTIONS, DATES = 32, 200
+CONNECTIONS, DATES, DISTINCT_REPLIES = 32, 200, 97
 TASK = """
 from inspect_ai import Task, task
 from inspect_ai.dataset import json_dataset
@@ -26,14 +28,21 @@ def directions():
 """
 
 
-class Server(StandIn):
-    """Its replies also have the total of their tokens, which Inspect requires."""
+@cache
+def _reply(number: int, top_logprobs: int) -> str:
+    reply = chat_reply("m", Pretender(), str(number), top_logprobs)
+    reply["usage"]["total_tokens"] = sum(reply["usage"].values())  # Inspect requires it.
+    return json.dumps(reply)
+
+
+class InstantServer(StandIn):
+    """It picks from ready replies, since making one with its logprobs takes as long as a client's whole request."""
 
     def answer(self, seen: Seen, batched: bool = False) -> Response:
-        status, body, headers = super().answer(seen, batched)
-        if usage := body.get("usage"):
-            usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
-        return status, body, headers
+        if seen.body is None or not seen.path.endswith("/chat/completions"):
+            return super().answer(seen, batched)
+        number = zlib.crc32(seen.prompt.encode()) % DISTINCT_REPLIES
+        return 200, _reply(number, seen.body.get("top_logprobs", 0)), {}
 
 
 def time_inspect(inspect: Path, folder: Path, server: StandIn) -> Cost:
@@ -44,7 +53,7 @@ def time_inspect(inspect: Path, folder: Path, server: StandIn) -> Cost:
 
 def compare(folder: Path, count: int, inspect: Path, checkouts: list[Path], rounds: int) -> None:
     rows = made_up_rows(count, max(count // DATES, 1))
-    with Server({"m": Pretender()}) as server:
+    with InstantServer({"m": Pretender()}) as server:
         model = {"id": "m", "provider": "lab", "cutoff": "2019-12-31"}
         study = write_study(
             folder, rows, models=[model], providers={"lab": server.provider(max_concurrency=CONNECTIONS)}
