@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -35,6 +36,8 @@ log = logging.getLogger(__name__)
 # The UI can re-execute only a run that says which code location it belongs to. Dagster's public `execute_job` and
 # `execute_in_process` can't say so, which is why runs are created and executed here through private names.
 _REPOSITORY = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("recall_pipeline.definitions"), "__repository__")
+# What a model's steps import on first use. A process that waits for the inputs has time for that.
+_SLOW_IMPORTS = ("sklearn.linear_model", "recall_pipeline.report.charts.drawing")
 
 
 class Launcher(ABC):
@@ -119,6 +122,8 @@ def _run_queue_in_child(
     set_up_process()
     with suppress(KeyboardInterrupt, EOFError):
         launcher.load()
+        for name in _SLOW_IMPORTS:
+            import_module(name)
         parent.recv_bytes()  # The inputs are ready.
         with dg.DagsterInstance.from_ref(instance_ref) as instance:
             problems = {model_id: launcher.run(instance, "score_model", model_id) for model_id in queue}

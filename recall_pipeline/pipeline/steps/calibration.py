@@ -2,6 +2,8 @@
 
 from functools import lru_cache
 
+import pandas as pd
+
 from recall_pipeline.asking.answer_table import reference_losses, with_reference
 from recall_pipeline.asking.arms import Arm
 from recall_pipeline.asking.metadata import ANSWER_METADATA, AnswerMetadata, Reference
@@ -57,6 +59,11 @@ def mia_features(context: AssetContext, reference_features: Stored, model_answer
     return AssetOutput([write_parquet(context.path("features.parquet"), table)], notes)
 
 
+@lru_cache(maxsize=2)
+def _read_corpus(corpus: Stored) -> pd.DataFrame:
+    return corpus.table()
+
+
 @lru_cache(maxsize=1)
 def _read_corpora(
     seed: int, evaluation_rows: Stored, memory_end: Stored, mia_features: Stored, *corpora: Stored
@@ -66,7 +73,7 @@ def _read_corpora(
     effective = memory_end.value(EffectiveCutoff)
     seen_until = effective.seen_until or effective.cutoff
     features = mia_features.table()
-    tables = [each.table() for each in corpora]
+    tables = map(_read_corpus, corpora)
     return Corpora.at(seen_until, effective.cutoff, panel.timeline, rows["row_id"], features, *tables)
 
 
