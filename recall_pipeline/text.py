@@ -11,12 +11,14 @@ def open_bytes(path: Path) -> BinaryIO:
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    from bs4.dammit import UnicodeDammit
-
     with open_bytes(path) as file:
         raw = file.read()
     if encoding:
         return raw.decode(encoding)
+    if raw.isascii() and b"\0" not in raw:  # Most study files are, and need not wait for the import below.
+        return raw.decode()
+    from bs4.dammit import UnicodeDammit
+
     return UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
