@@ -3,22 +3,18 @@
 Each has five Python models that answer at once, a race, costs, a factor and groups. Half of its dates are live.
 """
 
-import os
+import argparse
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import time_machine
 
-from recall_pipeline import forecast
+from benchmarks.commands import HERE, Cost, add_beside_option, timed_program
 from recall_pipeline_tests.support.studies import write_study
 
-HERE = Path(__file__).parents[1]
 MODELS = [f"m{number}" for number in range(5)]
 SIZES = {"small": (15, 80), "large": (300, 400)}
 AGENT = """
@@ -26,6 +22,13 @@ import zlib
 
 def predict(prompt, as_of):
     return zlib.crc32(prompt.encode()) % 201 - 100
+"""
+FORECAST_IN_THE_PAST = """
+import pandas, time_machine
+from recall_pipeline import forecast
+
+with time_machine.travel(pandas.Timestamp("{day}")):
+    assert len(forecast())
 """
 
 
@@ -38,14 +41,6 @@ def made_up_rows(stocks: int, days: int) -> pd.DataFrame:
     rows["sector"], rows["size"] = rows["subject"].str[-1], random.lognormal(size=len(rows))
     rows["return"] = 0.02 * random.standard_t(4, len(rows))
     return rows[random.random(len(rows)) < 0.9]
-
-
-def report(name: str, folder: Path, *commands: list[str]) -> None:
-    started = time.perf_counter()
-    for command in commands:
-        variables = os.environ | {"PYTHONPATH": str(HERE)}
-        subprocess.run([sys.executable, *command], cwd=folder, env=variables, check=True, capture_output=True)
-    print(f"  {name}: {time.perf_counter() - started:.1f} s", flush=True)
 
 
 def cli(*arguments: str) -> list[str]:
@@ -70,7 +65,7 @@ def python(call: str) -> list[str]:
     return ["-c", f"import recall_pipeline; recall_pipeline.{call}"]
 
 
-def main(folder: Path, stocks: int, days: int) -> None:
+def main(folder: Path, stocks: int, days: int, checkout: Path, only_days: bool) -> None:
     rows = made_up_rows(stocks, days)
     dates = rows["date"].unique()
     agent = {"provider": "python", "call": "agent:predict", "cutoff": "2020-12-31"}
@@ -84,10 +79,16 @@ def main(folder: Path, stocks: int, days: int) -> None:
         known = rows.assign(**{"return": rows["return"].where(rows["date"] < dates[first_open])})
         known[known["date"] <= dates[last]].to_csv(folder / "rows.csv", index=False)
 
+    def run(command: list[str]) -> Cost:
+        return timed_program([sys.executable, *command], folder, {"PYTHONPATH": str(checkout)})
+
+    def report(name: str, *commands: list[str]) -> None:
+        seconds, peaks, processor_seconds = zip(*map(run, commands), strict=True)
+        print(f"  {name}: {Cost(sum(seconds), max(peaks), sum(processor_seconds))}", flush=True)
+
     write_rows(days // 2, days - 5)
-    report("the first run, with its race", folder, cli("run"))
-    with time_machine.travel(dates[days // 2]):
-        print(f"  ({len(forecast(folder / 'study.toml', out=folder / 'out')):,} forecasts are recorded)")
+    report("the first run, with its race", cli("run"))
+    run(["-c", FORECAST_IN_THE_PAST.format(day=dates[days // 2])])
     leaders = pd.read_csv(folder / "out" / "summary.csv")["model"][:3]
     mornings = {
         "command line": [cli("forecast")],
@@ -96,26 +97,34 @@ def main(folder: Path, stocks: int, days: int) -> None:
     }
     for number, (name, commands) in enumerate(mornings.items()):
         write_rows(days - 4 + number, days - 4 + number)
-        report(f"forecast, {name}", folder, *commands)
-    report("verify", folder, cli("verify"))
-    report("run, with the live record", folder, cli("run"))
+        if not only_days:
+            report(f"forecast, {name}", *commands)
+    report("verify", cli("verify"))
+    report("run, with the live record", cli("run"))
     write_rows(days - 1, days - 1)
-    report("run, a day later", folder, cli("run"))
+    report("run, a day later", cli("run"))
+    if only_days:
+        return
     write_rows(days - 2, days - 1)
-    report("the same in Dagster, one model", folder, dagster("*", "--partition", leaders[0]))
+    report("the same in Dagster, one model", dagster("*", "--partition", leaders[0]))
 
     random = np.random.default_rng(8)
     answers = pd.concat(rows.assign(model=name, signal=random.normal(size=len(rows))) for name in MODELS)
     answers.assign(answered_at=answers["date"]).drop(columns="prompt").to_csv(folder / "answers.csv", index=False)
     options = "--cost-bps", "3", "--factor", "size", "--groups", "sector"
-    report("audit, command line", folder, cli("audit", "answers.csv", "--out", "a", *options))
-    report(
-        "audit, Python", folder, python("audit('answers.csv', out='b', cost_bps=3, factors=['size'], groups='sector')")
-    )
+    report("audit, command line", cli("audit", "answers.csv", "--out", "a", *options))
+    report("audit, Python", python("audit('answers.csv', out='b', cost_bps=3, factors=['size'], groups='sector')"))
 
 
 if __name__ == "__main__":
-    for size, shape in SIZES.items():
-        print(f"{size}: {shape[0]} stocks and {shape[1]} days")
-        with tempfile.TemporaryDirectory() as scratch:
-            main(Path(scratch), *shape)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=list(SIZES), nargs="+", default=list(SIZES))
+    parser.add_argument("--only-days", action="store_true", help="leave out the mornings, Dagster's command and audit")
+    add_beside_option(parser)
+    given = parser.parse_args()
+    for size in given.size:
+        stocks, days = SIZES[size]
+        for each in [HERE, *given.beside]:
+            print(f"{stocks} stocks and {days} days, in {each}")
+            with tempfile.TemporaryDirectory() as scratch:
+                main(Path(scratch), stocks, days, each, given.only_days)
