@@ -276,10 +276,6 @@ class HostedModel(Backend):
                 prediction.problem = prediction.problem or "the model gives no log-probabilities"
             yield prediction
 
-
-def _only(asks: Sequence[Ask], prompts: set[str]) -> list[Ask]:
-    return [replace(ask, prompts=[prompt for prompt in ask.prompts if prompt in prompts]) for ask in asks]
-
     def exchanges(self, ask: Ask) -> list[Exchange]:
         prompt, found = ask.prompts[0], []
         request: RequestTemplate | None = self._chats[ask.form]
@@ -291,3 +287,7 @@ def _only(asks: Sequence[Ask], prompts: set[str]) -> list[Ask]:
                 found.append(Exchange(request.body(prompt), body))
             request = request.with_higher_limit()
         return found
+
+
+def _only(asks: Sequence[Ask], prompts: set[str]) -> list[Ask]:
+    return [replace(ask, prompts=[prompt for prompt in ask.prompts if prompt in prompts]) for ask in asks]
