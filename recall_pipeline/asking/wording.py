@@ -52,7 +52,7 @@ def _takes_template(questions: pd.DataFrame) -> np.ndarray:
 
 
 def with_template_hashes(questions: pd.DataFrame, template: str | None) -> pd.DataFrame:
-    """Take what `with_text_hashes` returns, and change the hashes to those of the texts that `_texts` will give."""
+    """Take what `with_text_hashes` returns, and change the hashes to those of the texts that `in_template` gives."""
     if not template:
         return questions
     takes_template = _takes_template(questions)
@@ -64,7 +64,7 @@ def with_template_hashes(questions: pd.DataFrame, template: str | None) -> pd.Da
     return questions.assign(prompt_hash=prompt_hashes, text_hash=text_hashes)
 
 
-def _texts(questions: pd.DataFrame, template: str | None) -> tuple[list[str], list[str]]:
+def in_template(questions: pd.DataFrame, template: str | None) -> tuple[list[str], list[str]]:
     """Return each prompt as the model gets it, and its scored part. Of a template, only the user's prompt is scored."""
     prompts, texts = questions["prompt"].tolist(), questions["text"].tolist()
     if template:
@@ -114,7 +114,7 @@ def _moments_for(backend: Backend, hashed: pd.DataFrame, positions: list[int]) -
 def grouped(hashed: pd.DataFrame, backend: Backend) -> list[QuestionGroup]:
     """Return each distinct question, grouped by what it needs of the backend."""
     hashes = hashed["question"].to_numpy()
-    prompts, texts = _texts(hashed, backend.prompt_template)
+    prompts, texts = in_template(hashed, backend.prompt_template)
     answers, tokens, forms = (hashed[name].tolist() for name in ("answers", "tokens", "form"))
     # The table has one name for both, which is in its stored hashes, but only a forecast is given on a scale.
     forms = [

@@ -143,7 +143,7 @@ class OpenQuestions:
         self, runner: BackendRunner, questions: pd.DataFrame, limit: TimeLimit, until: float, silence: float = math.inf
     ) -> pd.DataFrame:
         """Return the table of answers. Raise OutOfTime at `until`, or after `silence` seconds with no reply."""
-        as_sent = in_template(questions, runner.backend.prompt_template)["prompt"]
+        as_sent = pd.Series(in_template(questions, runner.backend.prompt_template)[0], questions.index, "str")
 
         def record_signals(prompts: Sequence[str]) -> None:
             arrived = runner.answers(questions[as_sent.isin(prompts)], fetch=False)
