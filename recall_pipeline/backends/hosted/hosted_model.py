@@ -187,7 +187,9 @@ class HostedModel(Backend):
     def _follow_up(self, asks: Sequence[Ask], has_new_calls: bool) -> None:
         """Do what the replies call for: look for truncation, and ask again with a schema where they can't be read."""
         findings = self._survey(asks)
-        if findings.longest_prompt_bytes:
+        # A service that charges refuses a prompt that is too long, so it isn't paid to show that.
+        rates = self._estimator.rates
+        if findings.longest_prompt_bytes and not (rates and rates.input):
             self._later_probes.look_for_truncation(findings.longest_prompt_bytes)
         if findings.retries and self._later_probes.enforces_schema(may_ask=True):
             with self._fetch_lock():
