@@ -38,12 +38,17 @@ def _holds_no_key(body: dict[str, Any]) -> dict[str, Any]:
     return body
 
 
+def is_secret_header(name: str, value: str) -> bool:
+    """Return whether a header's name, or the look of its value, says that it holds a key."""
+    by_name = re.search(r"(?i)auth|(?:^|[-_]|api)key|token|secret|password|cookie", name)
+    return bool(by_name or re.match(r"(?:Bearer|Basic) |[spv]k[-_]|[\w.+/=-]{40,}$", value))
+
+
 def _plain_headers(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
         if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch(r"[!-~](?:[ -~]*[!-~])?", value):
             raise ValueError("must give each header a name and one line of plain text")
-        is_secret = re.search(r"(?i)auth|key|token|secret|password|cookie", name) or value.startswith("Bearer ")
-        if is_secret and not VARIABLE_IN_HEADER.search(value):
+        if is_secret_header(name, value) and not VARIABLE_IN_HEADER.search(value):
             raise ValueError(f'is stored with the results, so it must hold no key; write {name} = "${{MY_VARIABLE}}"')
     return headers
 

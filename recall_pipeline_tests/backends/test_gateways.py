@@ -7,6 +7,7 @@ import pytest
 
 from recall_pipeline import InputError, ModelError
 from recall_pipeline.backends.hosted.costs.token_prices import rates_of
+from recall_pipeline.backends.hosted.http.keys import known_keys
 from recall_pipeline.backends.hosted.model_identity import ROUTE_HEADER, model_of_route
 from recall_pipeline.backends.hosted.probe import QUESTION
 from recall_pipeline.backends.hosted.request_templates import provider_for
@@ -289,3 +290,12 @@ def test_truncation_is_caught_whatever_the_text(server, tmp_path, cut_to):
     assert problems == [None, None, *[TOO_LONG if cut_to else None] * 2]
     server.seen.clear()
     assert ([each.problem for each in answers(hosted(server, tmp_path), ask)], server.seen) == (problems, [])
+
+
+def test_a_header_s_setting_is_no_key_and_a_key_under_any_name_is_refused(monkeypatch):
+    monkeypatch.setenv("ROUTE", "anthropic")
+    monkeypatch.setenv("VIRTUAL", "sk-bf-abc123")
+    headers = {"x-portkey-provider": "anthropic", "x-route": "${ROUTE}", "x-bf-vk": "${VIRTUAL}"}
+    assert known_keys(Provider(base_url="http://127.0.0.1/v1", headers=headers)) == ["sk-bf-abc123"]
+    with pytest.raises(ValueError, match="must hold no key"):
+        Provider(base_url="http://127.0.0.1/v1", headers={"x-bf-vk": "sk-bf-abc123"})

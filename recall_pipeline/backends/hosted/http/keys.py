@@ -16,13 +16,14 @@ from recall_pipeline.backends.python.imports import describe_exception, import_f
 from recall_pipeline.backends.redaction import spellings, without_keys
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.errors import InputError, ModelError
-from recall_pipeline.study.providers import VARIABLE_IN_HEADER, Provider
+from recall_pipeline.study.providers import VARIABLE_IN_HEADER, Provider, is_secret_header
 from recall_pipeline.study.python_code import PythonCode
 
 # A shorter key may be an ordinary word of a reply.
 SHORTEST_KEY_IN_ANSWERS = 8
 # The clouds' tokens last about an hour. One that ends sooner is replaced when the server refuses it.
 _SECONDS_TO_KEEP = 600
+_LONGEST_SETTING = 15
 _KEY = re.compile(r"[!-~]+")
 
 
@@ -85,7 +86,13 @@ class KeyFunction:
 
 def known_keys(provider: Provider) -> list[str]:
     """Return every secret that may have been sent to this provider."""
-    variables = [provider.api_key_env or "", *VARIABLE_IN_HEADER.findall(" ".join(provider.headers.values()))]
+    variables = [provider.api_key_env or ""]
+    for header, value in provider.headers.items():
+        for variable in VARIABLE_IN_HEADER.findall(value):
+            # A setting such as a provider's name also appears in good replies.
+            is_secret = is_secret_header(variable, os.environ.get(variable, "")) or is_secret_header(header, value)
+            if is_secret or len(os.environ.get(variable, "")) > _LONGEST_SETTING:
+                variables.append(variable)
     function = KeyFunction.of(provider)
     keys = [*(os.environ.get(variable, "").strip() for variable in variables), *(function.latest if function else ())]
     return [key for key in keys if key]
