@@ -64,6 +64,9 @@ def test_an_alias_gets_the_cutoff_of_its_model_and_a_swap_stops_it(server, tmp_p
     altering(server, headers={ROUTE_HEADER: "openai/gpt-5.5"})
     with pytest.raises(ModelChanged, match=r"as openai/gpt-5\.5, but its stored replies came from openai/gpt-5\.4"):
         hosted(server, tmp_path, entry).fetch([ASK])
+    altering(server, headers={ROUTE_HEADER: entry["id"]})
+    with pytest.raises(ModelChanged, match="as openai/gpt-4o, but"):
+        hosted(server, tmp_path, entry).fetch([ASK])
     assert sum(each.status == "replied" for each in hosted(server, tmp_path, entry).read(ASK)) == 5
 
 

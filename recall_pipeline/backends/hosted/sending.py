@@ -157,6 +157,8 @@ class Sender:
                     "Run again, so that its cutoff is taken from that model. The stored replies are kept."
                 )
             )
+        if completion.routed_to:  # That is a real model's name, even where it is spelled as the alias is.
+            expected = expected._replace(alias=None)
         expected.require(self._source, completion.answered_as)
 
     def _reply_or_refusal(self, call: Call, retry: bool = True) -> Reply:
