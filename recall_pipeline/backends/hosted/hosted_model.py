@@ -280,14 +280,15 @@ class HostedModel(Backend):
 
     def exchanges(self, ask: Ask) -> list[Exchange]:
         prompt, found = ask.prompts[0], []
-        request: RequestTemplate | None = self._chats[ask.form]
-        while request:
-            if reply := self.cache.get(request.key_of(prompt)):
-                body: Any = reply.body.decode(errors="replace")
-                with suppress(msgspec.DecodeError):  # An error's page may be no JSON.
-                    body = msgspec.json.decode(reply.body)
-                found.append(Exchange(request.body(prompt), body))
-            request = request.with_higher_limit()
+        first: RequestTemplate | None = self._chats[ask.form]
+        while first:
+            for request in (first, first.with_schema(self._schemas[ask.form])):
+                if reply := self.cache.get(request.key_of(prompt)):
+                    body: Any = reply.body.decode(errors="replace")
+                    with suppress(msgspec.DecodeError):  # An error's page may be no JSON.
+                        body = msgspec.json.decode(reply.body)
+                    found.append(Exchange(request.body(prompt), body))
+            first = first.with_higher_limit()
         return found
 
 
