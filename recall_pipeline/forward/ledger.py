@@ -10,7 +10,8 @@ import io
 import logging
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -118,9 +119,11 @@ class Ledger:
     @classmethod
     def of(cls, store: Store) -> "Ledger":
         """Read the folder's ledger, or raise BrokenLedger. A folder with none has an empty one."""
-        ledger = cls(store)
-        ledger._read_on()
-        return ledger
+        if not store.ledger.exists():
+            return cls(store)
+        with store.ledger.open("rb") as file:
+            known = _read_whole(store, hashlib.file_digest(file, "sha256").hexdigest())
+        return replace(known, _tables=list(known._tables))
 
     @property
     def path(self) -> Path:
@@ -253,3 +256,11 @@ class Ledger:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
+
+
+@lru_cache(maxsize=1)
+def _read_whole(store: Store, file_hash: str) -> Ledger:
+    """Three parts of a run read the ledger, and hashing the file takes a tenth as long as checking its lines."""
+    ledger = Ledger(store)
+    ledger._read_on()
+    return ledger
