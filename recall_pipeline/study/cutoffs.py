@@ -42,7 +42,8 @@ def registry() -> list[dict[str, Any]]:
 
 
 def _matches(name: str, patterns: list[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    # Compiling hundreds of patterns would delay every command, so those that begin with another letter are skipped.
+    return any(fnmatchcase(name, pattern) for pattern in patterns if pattern[0] in f"*?[{name[:1]}")
 
 
 def is_moving(model_id: str) -> bool:

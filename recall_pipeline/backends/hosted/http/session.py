@@ -24,9 +24,14 @@ class _SocketTrackingAdapter(HTTPAdapter):
     def __init__(self) -> None:
         super().__init__()
         self.sockets: dict[str, socket.socket] = {}
+        self._last_pool: tuple[str | None, Any] | None = None
 
-    def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
-        pool: Any = super().get_connection_with_tls_context(*arguments, **options)
+    def get_connection_with_tls_context(self, request: Any, *arguments: Any, **options: Any) -> Any:
+        """Return the pool of connections for a request. The session's other arguments follow from its URL."""
+        if self._last_pool and self._last_pool[0] == request.url:
+            return self._last_pool[1]  # Looking it up is a tenth of a request's work.
+        pool: Any = super().get_connection_with_tls_context(request, *arguments, **options)
+        self._last_pool = (request.url, pool)
         if "ConnectionCls" not in vars(pool):
             sockets = self.sockets
 
