@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from recall_pipeline.backends.local import devices, weights
+from recall_pipeline.backends.local import devices, threads, weights
 from recall_pipeline.backends.local.cache_format import RunSettings
 from recall_pipeline.backends.local.chat import is_instruct, require_template
 from recall_pipeline.backends.local.checkpoint import Checkpoint
@@ -47,7 +47,7 @@ class LazyScorer:
         `stored` holds the settings of its cached results, if it has any. `workload(chat)` returns the requests and
         prompts ahead, on which a precision is chosen.
         """
-        with self._in_use:
+        with self._in_use, threads.sharing_cores():
             try:
                 if self._loaded is None:
                     self._loaded = self._load(stored, workload, waiter)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from transformers.cache_utils import Cache, DynamicCache
 
+from recall_pipeline.backends.local import threads
 from recall_pipeline.backends.local.context_limits import context_length, short_context_length
 from recall_pipeline.backends.local.scoring.kernels import to_device
 from recall_pipeline.backends.local.scoring.kv_pool import KVPool
@@ -71,6 +72,7 @@ class Decoder:
         return self._run(rows, {"use_cache": True, self._cache_name: cache}), cache
 
     def _run(self, rows: Sequence[np.ndarray], options: dict[str, Any]) -> torch.Tensor:
+        threads.adjust()
         # Padding on the right needs no mask: in a causal model nothing earlier sees it.
         ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
         for line, row in zip(ids, rows, strict=True):
