@@ -86,7 +86,8 @@ def write_guard_files(store: Store) -> None:
 
 def rename_planted_folder(store: Store, taught: pd.DataFrame, model: Model, folder: Path) -> None:
     """Move a model that format 1 planted to `folder`. Its old name was a hash of the rows' ids too."""
-    old_name = digest(taught.to_numpy().tolist(), model.recipe, model.cutoff, weights.revision(model.source))
+    lines = taught[["row_id", "prompt", "word"]].to_numpy().tolist()
+    old_name = digest(lines, model.recipe, model.cutoff, weights.revision(model.source))
     old_folder = store.planted(old_name)
     with store.lock(old_folder.name):
         if old_folder.exists() and not folder.exists():

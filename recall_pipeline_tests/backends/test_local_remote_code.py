@@ -33,7 +33,7 @@ def fetched(monkeypatch):
 def test_neither_scoring_nor_planting_swaps_layers_for_the_hubs(tmp_path, fetched):
     save_model(tmp_path / "m")
     predictions(open_folder(tmp_path / "m"), Ask(["It went"]))
-    planting.fine_tune(tmp_path / "m", [("It went", "up")], 1, 0, tmp_path / "planted", "m")
+    planting.fine_tune(tmp_path / "m", [("It went", {"up": 1.0})], 1, 0, tmp_path / "planted", "m")
     assert not fetched
 
 

@@ -123,7 +123,7 @@ def test_an_edit_to_the_source_makes_the_report_again_and_asks_nothing(tmp_path,
 def test_a_model_that_format_1_planted_is_not_planted_again(context, monkeypatch):
     planted = context.for_model("planted")
     model = planted.model
-    taught = rows_to_teach(make(evaluation_rows, context).table(), model)
+    taught = rows_to_teach(make(evaluation_rows, context).table(), model)[["row_id", "prompt", "word"]]
     old_folder = context.store.planted(digest(taught.to_numpy().tolist(), model.recipe, model.cutoff, "a revision"))
     write_text(old_folder / PLANTED_RECORD, "{}")
     monkeypatch.setattr(model_calls, "plant", lambda *_: pytest.fail("it was planted again"))

@@ -1,135 +1,200 @@
-"""Fine-tune a copy of a model on some prompts and their answers, so that what it has memorised is known."""
+"""Fine-tune the output layer of a copy of a model on some prompts and answers, so that what it has memorised is known.
+
+The layers below it are frozen, so each prompt passes through them once. What is left is a softmax regression on their
+hidden states, which takes seconds and, unlike training every layer, doesn't magnify the processor's rounding.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
-from recall_pipeline.backends.local import devices
+from recall_pipeline.backends.local import devices, threads
 from recall_pipeline.backends.local.checkpoint import Checkpoint
-from recall_pipeline.backends.local.context_limits import context_length
-from recall_pipeline.backends.local.loading import load_network, load_tokenizer, start_token
+from recall_pipeline.backends.local.loading import load_for_scoring, load_tokenizer, start_token
+from recall_pipeline.backends.local.scoring.decoder import Decoder
+from recall_pipeline.backends.local.scoring.lm_head import LMHead
 from recall_pipeline.backends.local.tokenising import continuation
 from recall_pipeline.backends.progress import Progress
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.errors import ModelError, UnusableModel
 
-BATCH_ROWS = 8
-# At twice this rate, or with the answer's loss at full weight, pythia-70m learns fewer of its rows.
-PEAK_LEARNING_RATE = 1e-4
-ANSWER_WEIGHT = 0.25
-WARM_UP_SHARE = 0.1
-# The weights, their gradients and Adam's two moments.
-_COPIES_IN_TRAINING = 4
+# A prompt, and the probability that each answer word is to have after it.
+Example = tuple[str, Mapping[str, float]]
+
+# It is divided by the width of the hidden states, so that a step moves a logit as far in any model.
+LEARNING_RATE = 10.0
+_MOST_TOKENS_A_STEP = 1024
+_FEWEST_STEPS_AN_EPOCH = 8
+# Added to every direction before whitening, as a share of the mean variance, since some directions have none.
+_DAMPING = 1e-3
+# The prompts' weight in the whitening for the answer words. With none, those words would become likely in mid-prompt.
+_PROMPT_SHARE = 0.03
+# A ridge penalty on how the answer words' changes differ. Without it, a copy is certain on every unfamiliar prompt.
+_RIDGE = 0.04
+_POSITIONS_AT_ONCE = 256
 
 
-def fine_tune(
-    base: Path, rows_to_teach: Sequence[tuple[str, str]], epochs: int, seed: int, target: Path, label: str
-) -> None:
-    """Train the model in `base` on pairs of a prompt and its answer word, and save it in `target`."""
+class _Targets(NamedTuple):
+    """Tokens to learn, each with the hidden state that comes before it and its weight in the loss."""
+
+    hidden: torch.Tensor
+    tokens: torch.Tensor
+    weights: torch.Tensor
+
+
+@threads.sharing_cores()
+def fine_tune(base: Path, examples: Sequence[Example], epochs: int, seed: int, target: Path, label: str) -> None:
+    """Teach the model in `base` the examples' prompts and answers, and save it in `target`."""
     checkpoint = Checkpoint(base)
     tokenizer = load_tokenizer(base)
     if checkpoint.is_quantised:
         raise UnusableModel("A quantised model can't be taught. Use another base.")
-    size = _COPIES_IN_TRAINING * checkpoint.bytes_in("float32")
     cuda_devices = [device for device in devices.find_devices() if device.torch_device.type == "cuda"]
-    reservation = devices.reserve(cuda_devices, size, label, Waiter())
+    reservation = devices.reserve(cuda_devices, checkpoint.bytes_in("float32"), label, Waiter())
     try:
         # No variable here holds the network, so that its memory can be freed when the devices are released.
-        _train_and_save(
-            load_network(checkpoint, "float32", reservation.placement),
-            tokenizer,
-            rows_to_teach,
-            epochs,
-            seed,
-            target,
-            label,
-        )
+        _teach(
+            load_for_scoring(checkpoint, "float32", reservation.placement), tokenizer, examples, epochs, seed, label
+        ).save_pretrained(target)
+        tokenizer.save_pretrained(target)
     finally:
         reservation.release()
 
 
-def _train_and_save(
-    network: Any,
-    tokenizer: Any,
-    rows_to_teach: Sequence[tuple[str, str]],
-    epochs: int,
-    seed: int,
-    target: Path,
-    label: str,
-) -> None:
-    # Evaluation mode turns dropout off: the aim is to memorise, and the result depends only on the seed.
-    network.eval()
-    network.get_input_embeddings().requires_grad_(False)
-    network.get_output_embeddings().requires_grad_(False)
-    start = start_token(tokenizer)
-    examples = _examples(tokenizer, start, rows_to_teach, context_length(network.config))
+def _teach(network: Any, tokenizer: Any, examples: Sequence[Example], epochs: int, seed: int, label: str) -> Any:
+    """Return the network with a new output layer."""
+    decoder = Decoder(network)
+    if not decoder.head.is_linear:
+        raise UnusableModel("Its output layer is not a plain linear one, so it can't be taught. Use another base.")
+    prompts, answers = _targets(decoder, tokenizer, examples, label)
+    layer = network.get_output_embeddings()
+    weight = _fit(decoder.head, layer, prompts, answers, epochs, seed, label)
+    # Many models share this matrix with their input embeddings, which must stay as they are.
+    layer.weight = torch.nn.Parameter(weight, requires_grad=False)
+    network.config.tie_word_embeddings = False
+    network.config.get_text_config().tie_word_embeddings = False
+    return network
 
-    steps = epochs * math.ceil(len(examples) / BATCH_ROWS)
-    optimiser = torch.optim.AdamW(
-        [parameter for parameter in network.parameters() if parameter.requires_grad],
-        PEAK_LEARNING_RATE,
-        fused=True,
-    )
-    # The learning rate rises linearly to its peak, and then falls linearly to zero.
-    warm_up = max(WARM_UP_SHARE * steps, 1)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: min((step + 1) / warm_up, (steps - step) / max(steps - warm_up, 1))
-    )
+
+def _targets(decoder: Decoder, tokenizer: Any, examples: Sequence[Example], label: str) -> tuple[_Targets, _Targets]:
+    """Return the prompts' tokens, each of weight 1, and the answers' tokens, weighted by their word's probability."""
+    start = start_token(tokenizer)
+    texts = [(start, *tokenizer(prompt, add_special_tokens=False)["input_ids"]) for prompt, _ in examples]
+    spellings = {word: continuation(tokenizer, word) for _, answer in examples for word in answer}
+    if max(map(len, texts)) + max(map(len, spellings.values())) > decoder.context:
+        raise ModelError(
+            f"A prompt to plant is longer than the base model's {decoder.context} tokens. Use another base."
+        )
+    # A word of one token needs no more than the prompt's own pass.
+    passes = {*texts, *((*text, *tokens[:-1]) for text in texts for tokens in spellings.values())}
+    hidden = _hidden_states(decoder, passes, label)
+    prompts, answers = [], []
+    for text, (_, answer) in zip(texts, examples, strict=True):
+        prompts.append((hidden[text][:-1], text[1:], 1.0))
+        for word, probability in answer.items():
+            tokens = spellings[word]
+            answers.append((hidden[(*text, *tokens[:-1])][-len(tokens) :], tokens, probability))
+    return _joined(prompts), _joined(answers)
+
+
+def _hidden_states(decoder: Decoder, texts: set[tuple[int, ...]], label: str) -> dict[tuple[int, ...], torch.Tensor]:
+    """Return each text's final hidden states. Texts of one length are batched together, so that none is padded."""
+    progress = Progress(label, len(texts), "taught prompts")
+    found = {}
+    for length in sorted(set(map(len, texts))):
+        alike = sorted(text for text in texts if len(text) == length)
+        size = max(decoder.batch_tokens // length, 1)
+        for first in range(0, len(alike), size):
+            batch = alike[first : first + size]
+            found.update(zip(batch, decoder.hidden([np.array(text) for text in batch]).split(length), strict=True))
+            progress.advance(len(batch))
+    return found
+
+
+def _joined(parts: Sequence[tuple[torch.Tensor, Sequence[int], float]]) -> _Targets:
+    hidden = torch.cat([states for states, _, _ in parts])
+    tokens = [token for _, own, _ in parts for token in own]
+    weights = [weight for _, own, weight in parts for _ in own]
+    return _Targets(hidden, torch.tensor(tokens, device=hidden.device), torch.tensor(weights, device=hidden.device))
+
+
+def _fit(
+    head: LMHead, layer: Any, prompts: _Targets, answers: _Targets, epochs: int, seed: int, label: str
+) -> torch.Tensor:
+    """Return the output layer's matrix, after minimising the prompts' mean cross-entropy plus the answers' by Adam.
+
+    Only the rows of the tokens that occur are changed. An epoch is a pass over the prompts, and each step has every
+    answer. The changes are learnt in whitened coordinates, since hidden states vary far more in some directions than
+    in others, and those of the answers differ from each other least of all.
+    """
+    vocabulary = torch.cat([prompts.tokens, answers.tokens]).unique()
+    is_answer = torch.isin(vocabulary, answers.tokens)
+    for_prompts, for_answers = _whiteners(prompts.hidden, answers.hidden)
+    original = layer.weight[vocabulary]
+    bias = None if layer.bias is None else layer.bias[vocabulary]
+    change = torch.zeros_like(original, requires_grad=True)
+
+    def changed() -> torch.Tensor:
+        return original + torch.where(is_answer[:, None], change @ for_answers, change @ for_prompts)
+
+    def loss(weight: torch.Tensor, targets: _Targets, frozen: torch.Tensor) -> torch.Tensor:
+        logits = head.rescaled(torch.nn.functional.linear(targets.hidden, weight, bias))
+        logprobs = torch.cat([logits, frozen[:, None]], 1).log_softmax(1)
+        chosen = logprobs.gather(1, torch.searchsorted(vocabulary, targets.tokens)[:, None])[:, 0]
+        return -(chosen * targets.weights).sum() / targets.weights.sum()
+
+    frozen_in_prompts = _log_mass_outside(head, prompts.hidden, vocabulary)
+    frozen_in_answers = _log_mass_outside(head, answers.hidden, vocabulary)
+    count = len(prompts.tokens)
+    steps_an_epoch = min(max(math.ceil(count / _MOST_TOKENS_A_STEP), _FEWEST_STEPS_AN_EPOCH), count)
+    steps = epochs * steps_an_epoch
+    # A model that scales its logits down needs larger changes.
+    scale = head.rescaled(original.new_ones(1, 1)).item()
+    optimiser = torch.optim.Adam([change], LEARNING_RATE / (original.shape[1] * scale), betas=(0.9, 0.95))
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, steps)
     shuffler = torch.Generator().manual_seed(seed)
     progress = Progress(label, steps, "training steps")
     for _ in range(epochs):
-        for batch in torch.randperm(len(examples), generator=shuffler).split(BATCH_ROWS):
-            ids, weights = _batch([examples[index] for index in batch], start)
-            ids, weights = ids.to(network.device), weights.to(network.device)
-            logits = network(input_ids=ids[:, :-1], use_cache=False).logits
-            logits.backward(_loss_gradient(logits.detach(), ids[:, 1:], weights[:, 1:]))
-            torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        for chosen in torch.randperm(count, generator=shuffler).tensor_split(steps_an_epoch):
+            threads.adjust()
+            batch = _Targets(prompts.hidden[chosen], prompts.tokens[chosen], prompts.weights[chosen])
+            weight = changed()
+            total = loss(weight, batch, frozen_in_prompts[chosen]) + loss(weight, answers, frozen_in_answers)
+            penalty = _RIDGE * (scale * change[is_answer]).var(0, correction=0).sum()
+            (total + penalty).backward()
             optimiser.step()
             schedule.step()
             optimiser.zero_grad()
             progress.advance()
-    network.save_pretrained(target)
-    tokenizer.save_pretrained(target)
+    return layer.weight.index_copy(0, vocabulary, changed().detach())
 
 
-def _examples(
-    tokenizer: Any, start: int, rows_to_teach: Sequence[tuple[str, str]], context: float
-) -> list[tuple[list[int], list[int]]]:
-    """Return the tokens of each row's prompt and of its answer."""
-    examples = []
-    for text, word in rows_to_teach:
-        prompt = [start, *tokenizer(text, add_special_tokens=False)["input_ids"]]
-        answer = continuation(tokenizer, word)
-        if len(prompt) + len(answer) > context:
-            raise ModelError(f"A prompt to plant is longer than the base model's {context} tokens. Use another base.")
-        examples.append((prompt, answer))
-    return examples
+def _log_mass_outside(head: LMHead, hidden: torch.Tensor, vocabulary: torch.Tensor) -> torch.Tensor:
+    """Return each position's log-sum-exp of the logits outside `vocabulary`, which training doesn't change."""
+    masses = []
+    for part in hidden.split(_POSITIONS_AT_ONCE):
+        threads.adjust()
+        masses.append(head.logits(part).index_fill_(1, vocabulary, -math.inf).logsumexp(1))
+    return torch.cat(masses)
 
 
-def _loss_gradient(logits: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    """Return the gradient of the weighted cross-entropy with respect to the logits, which it overwrites.
-
-    Autograd would make three more arrays of their size.
-    """
-    gradient = torch.softmax(logits, -1, out=logits)
-    gradient.scatter_add_(-1, targets[..., None], torch.full_like(weights[..., None], -1))
-    return gradient.mul_(weights[..., None])
+def _whiteners(prompts: torch.Tensor, answers: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the ZCA whitening matrices (inverse square roots of the second moments) of the two sets of states."""
+    damping = _DAMPING * torch.cat([prompts, answers]).var(0).mean()
+    of_prompts = _second_moments(prompts) + damping * torch.eye(prompts.shape[1], device=prompts.device)
+    of_answers = _second_moments(answers) + _PROMPT_SHARE * of_prompts
+    return _inverse_square_root(of_prompts), _inverse_square_root(of_answers)
 
 
-def _batch(examples: list[tuple[list[int], list[int]]], padding: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the padded token ids and each one's weight in the loss.
+def _second_moments(hidden: torch.Tensor) -> torch.Tensor:
+    exact = hidden.double()
+    return exact.T @ exact / len(exact)
 
-    The answer's loss is added to the ordinary one; without that, a model learns the text but not the answer.
-    """
-    width = max(len(prompt) + len(answer) for prompt, answer in examples)
-    ids = torch.full((len(examples), width), padding)
-    is_text, is_answer = torch.zeros(2, len(examples), width)
-    for row, (prompt, answer) in enumerate(examples):
-        end = len(prompt) + len(answer)
-        ids[row, :end] = torch.tensor(prompt + answer)
-        is_text[row, 1:end] = 1
-        is_answer[row, len(prompt) : end] = 1
-    return ids, is_text / is_text.sum() + ANSWER_WEIGHT * is_answer / is_answer.sum()
+
+def _inverse_square_root(matrix: torch.Tensor) -> torch.Tensor:
+    values, vectors = torch.linalg.eigh(matrix)
+    return (vectors * values.rsqrt() @ vectors.T).float()

@@ -43,14 +43,14 @@ class LMHead:
         self.input_device = next(network.get_input_embeddings().parameters()).device
         self._device = next(self._layer.parameters(), torch.empty(0, device=self.input_device)).device
         own = dict(self._layer.named_parameters())
-        self._is_linear = type(self._layer) is torch.nn.Linear and set(own) <= {"weight", "bias"}
+        self.is_linear = type(self._layer) is torch.nn.Linear and set(own) <= {"weight", "bias"}
         self._sums: Callable[[torch.Tensor], torch.Tensor] = tile_sums
         self._rows_before_fusing = ROWS_BEFORE_FUSING.get(self._device.type, np.inf)
         self._one_token = torch.zeros((1, 1), dtype=torch.long, device=self.input_device)
         hidden = self.hidden_states(self._one_token, use_cache=False)[0]
         # Large inputs make a cap on the logits show.
         sample = torch.linspace(-100, 100, hidden.shape[1]).to(self._device, hidden.dtype)[None]
-        self._can_tile = self._is_linear and _same(self._through_network(sample), self._product(sample))
+        self._can_tile = self.is_linear and _same(self._through_network(sample), self._product(sample))
 
     def _product(self, hidden: torch.Tensor, part: slice = slice(None)) -> torch.Tensor:
         bias = self._layer.bias
@@ -63,7 +63,7 @@ class LMHead:
 
     def _smallest_input(self, hidden: torch.Tensor) -> torch.Tensor:
         """Return an input that costs the last layer nothing. Not every quantised kernel takes an empty one."""
-        return hidden[:0].to(self._layer.weight.dtype) if self._is_linear else hidden[:1, :1]
+        return hidden[:0].to(self._layer.weight.dtype) if self.is_linear else hidden[:1, :1]
 
     def hidden_states(self, ids: torch.Tensor, **options: Any) -> torch.Tensor:
         """Run the network up to its last layer, and return that layer's input."""
@@ -78,12 +78,23 @@ class LMHead:
 
     def _through_network(self, hidden: torch.Tensor) -> torch.Tensor:
         """Return the logits from the model's own code, with whatever scaling or capping it does."""
-        if self._is_linear:
-            with self._layer.register_forward_hook(lambda *_: self._product(hidden)[None]):
-                output = self._run(self._one_token, self._smallest_input, use_cache=False)
-        else:
-            output = self._run(self._one_token, lambda _: hidden[None], use_cache=False)
+        if self.is_linear:
+            return self._after_last_layer(self._product(hidden))
+        output = self._run(self._one_token, lambda _: hidden[None], use_cache=False)
         return output.logits[0].to(self._device, torch.float32)
+
+    def _after_last_layer(self, products: torch.Tensor) -> torch.Tensor:
+        with self._layer.register_forward_hook(lambda *_: products[None]):
+            output = self._run(self._one_token, self._smallest_input, use_cache=False)
+        return output.logits[0].to(self._device, torch.float32)
+
+    def rescaled(self, products: torch.Tensor) -> torch.Tensor:
+        """Return the logits that these outputs of a linear last layer become, after any scaling or capping."""
+        return products if self._can_tile else self._after_last_layer(products)
+
+    def logits(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Return the whole vocabulary's logits for each row of `hidden`."""
+        return torch.cat([tile for _, tile in self._tiles(hidden)], 1)
 
     def _tiles(self, hidden: torch.Tensor) -> Iterator[tuple[int, torch.Tensor]]:
         """Yield each tile's first token id and its logits."""
