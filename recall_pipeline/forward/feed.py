@@ -9,7 +9,8 @@ import pandas as pd
 from recall_pipeline.forward.matching import StudyRows, is_restored
 from recall_pipeline.metrics.panel import SUBJECTS_FOR_A_CROSS_SECTION
 
-# A book is the rows that are entered together. It is whole with this share of its subjects, since some do delist.
+# A book is the rows that are entered together. Some subjects do delist, so it is whole with this share of them,
+# or with all but one.
 _WHOLE = 0.85
 # A universe is fixed if this share of the last so many books are within 2% of one size.
 _MOST, _RECENT_BOOKS, _SAME_SIZE = 0.7, 10, 0.02
@@ -43,28 +44,49 @@ def _subjects(rows: pd.DataFrame) -> pd.Series:
     return rows["subject_id"].where(rows["subject_id"] != "", rows["subject"])
 
 
-def _usual_size(earlier: pd.DataFrame) -> float:
-    """Return the number of subjects in a book, if the universe is fixed, and otherwise 0."""
-    sizes = _subjects(earlier).groupby(earlier["entry_time"]).nunique().tail(_RECENT_BOOKS)
+def _sizes(rows: pd.DataFrame) -> pd.Series:
+    """Return the number of subjects in each book, by its entry."""
+    return _subjects(rows).groupby(rows["entry_time"]).nunique()
+
+
+def _are_too_many(missing: float, of: float) -> bool:
+    return missing > max(1, (1 - _WHOLE) * of)
+
+
+def _expected_size(own: pd.Series, asked: pd.Series) -> float:
+    """Return how many subjects a book should have if the universe is fixed, and otherwise 0.
+
+    Of the earlier books, `own` has the sizes that the study has now, and `asked` those on their own mornings. Books
+    before the last one that was asked don't count, so a universe that shrinks is refused on one morning only.
+    """
+    sizes = (own if len(own) else asked).tail(_RECENT_BOOKS)
     usual = sizes.quantile(0.5, interpolation="higher")
-    return usual if len(sizes) and ((sizes - usual).abs() <= _SAME_SIZE * usual).mean() >= _MOST else 0
+    if sizes.empty or ((sizes - usual).abs() <= _SAME_SIZE * usual).mean() < _MOST:
+        return 0
+    if asked.empty:
+        return usual
+    return max([asked.iloc[-1], *own[own.index >= asked.index[-1]]])
 
 
-def _why_partial(study: StudyRows, today: pd.DataFrame) -> str | None:
+def _why_partial(study: StudyRows, today: pd.DataFrame, asked: pd.DataFrame | None) -> str | None:
     """Return why today's rows are too few: beside a fixed universe, or as many of the last outcomes are lacking."""
     entry = today["entry_time"].min()
     earlier = study.table[study.table["entry_time"] < entry]
     earlier = earlier[earlier["entry_time"].isin(np.unique(earlier["entry_time"])[-2 * _RECENT_BOOKS :])]
     earlier = earlier[~is_restored(earlier)]
-    size, usual = _subjects(today[today["entry_time"] == entry]).nunique(), _usual_size(earlier)
-    day = today["date"].min().date()
-    if size < _WHOLE * usual:
-        return f"The rows of {day} have only {size:,} of the usual {usual:,.0f} subjects."
+    asked = earlier.head(0) if asked is None else asked[asked["entry_time"] < entry]
+    sizes, expected = _sizes(today), _expected_size(_sizes(earlier), _sizes(asked))
+    if _are_too_many(expected - sizes.min(), expected):
+        day = today.loc[today["entry_time"] == sizes.idxmin(), "date"].min().date()
+        return f"The rows of {day} have only {sizes.min():,} of the usual {expected:,.0f} subjects."
     is_resolved = earlier["target_direction"].notna()
-    is_last = earlier["entry_time"] == earlier.loc[is_resolved, "entry_time"].max()
+    last_entry = earlier.loc[is_resolved, "entry_time"].max()
+    is_last = earlier["entry_time"] == last_entry
     last = set(_subjects(earlier[is_last]))
-    waiting = last - set(_subjects(earlier[is_last & is_resolved])) - set(_subjects(today))
-    if len(last) >= SUBJECTS_FOR_A_CROSS_SECTION and len(waiting) > (1 - _WHOLE) * len(last):
+    left_before = set(_subjects(earlier[~is_resolved & (earlier["entry_time"] < last_entry)]))
+    waiting = last - set(_subjects(earlier[is_last & is_resolved])) - set(_subjects(today)) - left_before
+    if len(last) >= SUBJECTS_FOR_A_CROSS_SECTION and _are_too_many(len(waiting), len(last)):
+        day = today["date"].min().date()
         return f"{len(waiting):,} of {len(last):,} subjects have neither their last outcome nor a row of {day}."
     return None
 
@@ -80,8 +102,11 @@ def _quiet_from(deadlines: pd.Series) -> pd.Timestamp:
     return expected + _CLOCK_CHANGE
 
 
-def feed_of(study: StudyRows, now: pd.Timestamp) -> Feed:
-    """Return the state of the study's rows at this moment, which is in UTC."""
+def feed_of(study: StudyRows, now: pd.Timestamp, asked: pd.DataFrame | None = None) -> Feed:
+    """Return the state of the study's rows at this moment, which is in UTC.
+
+    `asked` has the rows of the last mornings as they were then, since a download may lose a subject's history too.
+    """
     open_rows, deadlines = study.open_rows, study.table["deadline"]
     quiet_from = _quiet_from(deadlines).to_pydatetime() if deadlines.notna().any() else None
     if open_rows["deadline"].isna().all():
@@ -93,6 +118,6 @@ def feed_of(study: StudyRows, now: pd.Timestamp) -> Feed:
         date=first["date"].date(),
         deadline=first["deadline"].to_pydatetime(),
         is_past=bool(first["deadline"] < now),
-        partial=None if study.yes_no else _why_partial(study, today),
+        partial=None if study.yes_no else _why_partial(study, today, asked),
         quiet_from=quiet_from,
     )

@@ -31,6 +31,7 @@ _COLUMNS = {
 }
 # Rows that are due up to this long after the ledger's last answer belong to the forward test, asked or not.
 _STILL_RUNNING = pd.Timedelta(days=35)
+_RECENT_DATES = 10
 
 
 def question_hashes(source: Source, rows: pd.DataFrame) -> pd.Series:
@@ -177,6 +178,17 @@ def keep_questions(store: Store, study: StudyRows, source: Source) -> KeptRows:
             added = kept.lines.iloc[len(before.lines) :]
             write_parquet(_path(store), pd.concat([_read(store), added], ignore_index=True))
     return kept
+
+
+def last_asked_rows(ledger: Ledger, now: pd.Timestamp) -> pd.DataFrame | None:
+    """Return the kept rows of the last books that are past, and had an answer in time. Without any, return None."""
+    lines = ledger.columns(["date", "question", "answered_at", "deadline"])
+    lines = lines[(lines["answered_at"] <= lines["deadline"]) & (lines["deadline"] < now)]
+    if lines.empty:
+        return None
+    kept = _read(ledger.store, lines["date"].drop_duplicates().nlargest(_RECENT_DATES))
+    entries = kept.loc[kept["question"].isin(lines["question"]), "entry_time"]
+    return kept[kept["entry_time"].isin(entries.unique())].drop_duplicates("row_key", keep="last")
 
 
 def with_kept_outcomes(inputs: Inputs, kept: KeptRows) -> Inputs:
