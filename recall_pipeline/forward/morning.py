@@ -27,13 +27,17 @@ def spelled(moment: dt.datetime) -> str:
 
 @dataclass(frozen=True)
 class Attempt:
-    """How asking one model ended. `seal` is that of the ledger's first `lines` lines, which hold all its answers."""
+    """How asking one model ended. `seal` is that of the ledger's first `lines` lines, which hold all its answers.
+
+    With `is_time_up`, the error is only that some rows had no reply in time, and they count as abstentions.
+    """
 
     error: str | None = None
     exit_code: int = 0
     notes: list[str] = field(default_factory=list)
     seal: str | None = None
     lines: int = 0
+    is_time_up: bool = False
 
 
 @dataclass(frozen=True)
@@ -119,13 +123,15 @@ def why_no_weights(today: pd.DataFrame, attempt: Attempt) -> str | None:
 
     A model may abstain on some rows. It must answer most of them, and most of each cross-section.
     """
-    if attempt.error and (today.empty or not (today["is_timely"]).all()):
+    if attempt.error and (today.empty or not (attempt.is_time_up or today["is_timely"].all())):
         return attempt.error
     if today.empty:
         return "It has no line for today's rows."
     for _, book in [(None, today), *today.groupby("entry_time")]:
         live = int(is_live(book).sum())
         if 2 * live <= len(book) and (book is today or len(book) >= SUBJECTS_FOR_A_CROSS_SECTION):
+            if attempt.is_time_up:
+                return attempt.error
             late = int(book["signal"].notna().sum()) - live
             if late:
                 return f"{late:,} of its {len(book):,} answers came after their deadline."
@@ -143,5 +149,6 @@ def feed_problem(feed: Feed, any_model_failed: bool) -> tuple[str | None, int]:
             return f"{passed}, so it is too late to trade.", 1
         return f"{passed}, so the rows are stale. Write today's, and forecast again.", 2
     if feed.partial:
-        return f"{feed.partial} That is a partial feed: forecast again once the rest has arrived.", 2
+        remedy = "If the others have left for good, the smaller universe gets weights from the next morning on."
+        return f"{feed.partial} That is a partial feed: forecast again once the rest has arrived. {remedy}", 2
     return None, 0

@@ -24,6 +24,8 @@ from recall_pipeline.study.sources import Source
 _SECONDS_OF_SILENCE = 300
 # While other rows can still be traded, they get at most this long, or this share of the time that is left.
 _SECONDS_FOR_LATE_ROWS, _SHARE_FOR_LATE_ROWS = 60, 0.1
+# Asking stops this long before a deadline, or this share of the time that is left, so that orders can still be sent.
+_SECONDS_TO_TRADE, _SHARE_TO_TRADE = 300, 0.1
 
 
 class OutOfTime(ModelError):
@@ -99,8 +101,8 @@ class OpenQuestions:
     def ask(self, runner: BackendRunner, limit: TimeLimit, share: float = 1.0) -> pd.Series:
         """Ask the rows that lack a signal, and return why those that still do have none.
 
-        The rows that can be answered in time go first, and get this `share` of the time to their deadlines. Raises
-        OutOfTime if that is not enough.
+        The rows that can be answered in time go first, and get this `share` of the time until shortly before their
+        deadlines. Raises OutOfTime if that is not enough.
         """
         questions = self.unanswered()
         is_timely = _seconds(questions["deadline"]) > time.time()
@@ -120,17 +122,19 @@ class OpenQuestions:
     def _ask_by_deadlines(
         self, runner: BackendRunner, questions: pd.DataFrame, limit: TimeLimit, share: float
     ) -> pd.DataFrame:
-        """Stop at each deadline that a row still waits for, and go on with the rows that have a later one."""
+        """Stop before each deadline that a row still waits for, and go on with the rows that have a later one."""
         missed = None
         while True:
             first = _seconds(questions["deadline"]).min() if len(questions) else math.inf
+            seconds = first - time.time()
+            seconds -= min(_SECONDS_TO_TRADE, _SHARE_TO_TRADE * seconds)
             try:
-                answers = self._ask_until(runner, questions, limit, time.time() + share * (first - time.time()))
+                answers = self._ask_until(runner, questions, limit, time.time() + share * seconds)
             except OutOfTime as error:
                 if share < 1:
                     raise
                 questions = questions[questions["row_id"].isin(self.unanswered()["row_id"])]
-                is_timely = _seconds(questions["deadline"]) > time.time()
+                is_timely = _seconds(questions["deadline"]) > max(first, time.time())
                 if not is_timely.all():
                     missed = error
                 questions = questions[is_timely]

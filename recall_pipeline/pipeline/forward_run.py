@@ -4,7 +4,7 @@ It makes the assets itself: importing Dagster takes longer than a morning's requ
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,12 +16,11 @@ from recall_pipeline.backends.protocol import Quote
 from recall_pipeline.backends.registry import kind_of
 from recall_pipeline.errors import InputError
 from recall_pipeline.exits import exit_code, one_line
-from recall_pipeline.forward.ledger import Ledger
+from recall_pipeline.forward.ledger import Ledger, checked_seal
 from recall_pipeline.forward.morning import Morning
 from recall_pipeline.forward.open_questions import OutOfTime
 from recall_pipeline.pipeline.asset import AssetContext, NotReady, Snapshot, materialise
 from recall_pipeline.pipeline.graph import evaluation_rows, forecasts, model_forecast
-from recall_pipeline.pipeline.quotes import require_working_calls
 from recall_pipeline.pipeline.running import chosen_models, context_with_budget
 from recall_pipeline.pipeline.steps.forward import Answered, OpenQuestioning, ask_open_rows, open_row_count
 from recall_pipeline.pipeline.steps.positions import (
@@ -72,11 +71,16 @@ def no_weights_on_error(store: Store) -> Iterator[None]:
         raise
 
 
-def _chosen(context: AssetContext, named: Sequence[str] | None) -> list[str]:
-    model_ids = chosen_models(context, named) if named else models_to_forecast(context)
+def _named_models(context: AssetContext, named: Sequence[str]) -> list[str]:
+    model_ids = chosen_models(context, named)
     for model_id in model_ids:
         if context.study.models[model_id].planted:
             raise InputError(f"{model_id} is a cheat that was planted on purpose, and makes no forecast. Name another.")
+    return model_ids
+
+
+def _default_models(context: AssetContext) -> list[str]:
+    model_ids = models_to_forecast(context)
     if not model_ids:
         raise InputError(
             f"The last result in {context.store.root} has no model that is ranked or waiting. Name one with --model."
@@ -96,8 +100,10 @@ def forecast_model(context: AssetContext) -> Stored:
         answered = ask_open_rows(context, rows)
         stored = _store_answers(context, rows, answered)
     if answered.error:
-        materialise(forecasts, context)
-        raise answered.error
+        morning = materialise(forecasts, context).value(Morning, MORNING)
+        has_book = any(model.model == context.model_id and not model.problem for model in morning.models)
+        if not (answered.attempt.is_time_up and has_book):
+            raise answered.error
     return stored
 
 
@@ -110,7 +116,6 @@ def _store_answers(context: AssetContext, rows: Stored, answered: Answered) -> S
 
 def ask_models(context: AssetContext, model_ids: Sequence[str], rows: Stored, ledger: Ledger) -> Forecasts:
     """Ask these models. Every budget is checked first, and forecasts.csv is written as each model finishes."""
-    require_working_calls(context, model_ids)
     sources, is_new_ledger = context.sources(model_ids), not ledger.length
 
     def prepare(model_id: str) -> tuple[OpenQuestioning, Quote]:
@@ -127,14 +132,16 @@ def ask_models(context: AssetContext, model_ids: Sequence[str], rows: Stored, le
     # Those that take turns get an equal share of the time, so that one which hangs leaves the others theirs.
     in_turn = [key for key, (each, _) in prepared.items() if each.runner and not kind_of(sources[key]).is_remote]
 
-    def ask(model_id: str, share: float) -> Answered:
-        answered = prepared[model_id][0].ask(share)
+    def ask(model_id: str, share: float, is_last_turn: bool = True) -> Answered:
+        answered = prepared[model_id][0].ask(share, is_last_turn)
         _store_answers(context.for_model(model_id), rows, answered)
         materialise(forecasts, context)
         return answered
 
     def first_turn(model_id: str) -> Answered:
-        return ask(model_id, 1 / len(in_turn) if model_id in in_turn else 1.0)
+        if model_id in in_turn and len(in_turn) > 1:
+            return ask(model_id, 1 / len(in_turn), is_last_turn=False)
+        return ask(model_id, 1.0)
 
     answered, _ = side_by_side(sources, first_turn, context.interrupted)
     cut_short = [key for key in in_turn if len(in_turn) > 1 and isinstance(answered[key].error, OutOfTime)]
@@ -150,11 +157,17 @@ def forecast_study(study: Path, out: Path, named: Sequence[str] | None, seal: st
 
     With a `seal`, nothing is asked unless the ledger holds it.
     """
-    with no_weights_on_error(Store.at(out)), context_with_budget(study, out, Overrides()) as context:
+    with ExitStack() as stack:
+        with no_weights_on_error(Store.at(out)):
+            context = stack.enter_context(context_with_budget(study, out, Overrides()))
+        # A mistyped option says nothing against the weights that are already written.
+        model_ids = _named_models(context, named) if named else None
+        seal = None if seal is None else checked_seal(seal)
+        stack.enter_context(no_weights_on_error(context.store))
         ledger = Ledger.of(context.store)
         if seal is not None:
             ledger.require_seal(seal)
-        model_ids = _chosen(context, named)
+        model_ids = model_ids or _default_models(context)
         rows = materialise(evaluation_rows, context, ledger=ledger)
         if not open_row_count(rows):
             materialise(forecasts, context)  # Or the file would still list the last open rows.

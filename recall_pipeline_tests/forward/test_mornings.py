@@ -2,13 +2,13 @@
 
 import json
 import threading
-import time
 
 import pandas as pd
 import pytest
 
 from recall_pipeline import InputError, forecast
 from recall_pipeline.forward.feed import feed_of
+from recall_pipeline.forward.open_questions import OpenQuestions
 from recall_pipeline.results.forecasts import reasons_not_to_ask
 from recall_pipeline.results.types import ModelResult, Result
 from recall_pipeline_tests.support.common import listed, loaded, wait_until
@@ -117,28 +117,53 @@ def test_one_slow_reply_among_many_holds_up_no_other(market, server):
     assert released.is_set()
 
 
-def test_a_python_call_that_hangs_ends_at_the_deadline_and_leaves_the_next_model_its_time(market, monkeypatch, capsys):
+def test_a_python_call_that_hangs_ends_before_the_deadline_and_costs_only_its_own_rows(market, monkeypatch):
     monkeypatch.setattr("recall_pipeline.backends.waiting.GRACE_SECONDS", 0.05)
     market.write(market.rows_with(5, 1), models=agents(market, "hangs", "quick"))
-    clock_time = time.time
-
-    def hurry(traveller, lines, hours):
-        wait_until(lambda: (market.out / "ledger" / "ledger.jsonl").read_text().count("\n") >= lines, 50)
-        traveller.move_to(clock_time() + hours * 3600)
+    deadline = pd.Timestamp(day(6)).timestamp() - 1
 
     def let_time_pass(traveller):
-        hurry(traveller, 7, hours=7)
+        wait_until(lambda: (market.out / "ledger" / "ledger.jsonl").read_text().count("\n") >= 7, 50)
+        traveller.move_to(deadline - 5 * 3600)
         wait_until(lambda: "quick" in (market.out / "forecasts.csv").read_text(), 50)
         seen.append(market.forecasts().groupby("model")["weight"].count().to_dict())
-        hurry(traveller, 7 + SUBJECTS, hours=7)
+        assert second_turn.wait(50)
+        traveller.move_to(deadline - 240)
+        if not ended.wait(30):
+            traveller.move_to(deadline + 1)
 
-    seen = []
-    with at(5) as traveller, pytest.raises(Exception, match="hangs: 3 of 3 rows had no reply in time"):
-        threading.Thread(target=let_time_pass, args=(traveller,), daemon=True).start()
-        forecast(market.study, out=market.out)
+    def ask_until(self, runner, questions, *limits):
+        if len(questions) == 3:
+            second_turn.set()
+        return real_ask_until(self, runner, questions, *limits)
+
+    seen, second_turn, ended, real_ask_until = [], threading.Event(), threading.Event(), OpenQuestions._ask_until
+    monkeypatch.setattr(OpenQuestions, "_ask_until", ask_until)
+    with at(5) as traveller:
+        passing = threading.Thread(target=let_time_pass, args=(traveller,), daemon=True)
+        passing.start()
+        table = forecast(market.study, out=market.out)
+        ended.set()
+        passing.join()
     assert seen == [{"hangs": 0, "quick": SUBJECTS}]
-    assert market.ledger().groupby("model").size().to_dict() == {"hangs": 7, "quick": SUBJECTS}
-    assert market.forecasts()["weight"].isna().all()
+    assert table.groupby("model")["weight"].count().to_dict() == {"hangs": 7, "quick": SUBJECTS}
+
+
+def test_a_model_that_cannot_be_imported_fails_alone(market, capsys):
+    (market.folder / "broken.py").write_text("import no_such_package\ndef predict(prompt, as_of):\n    return 1\n")
+    broken = {"id": "broken", "provider": "python", "call": "broken:predict", "cutoff": "live"}
+    market.write(market.rows_with(5, 1), models=[broken, *agents(market, "quick")])
+    market.forecast(5, code=1)
+    assert "no_such_package" in capsys.readouterr().err
+    assert market.forecasts().groupby("model")["weight"].count().to_dict() == {"broken": 0, "quick": SUBJECTS}
+
+
+def test_a_mistyped_option_leaves_the_mornings_weights(market):
+    market.write(market.rows_with(5, 1))
+    market.forecast(5)
+    market.forecast(5, "--model", "zz", code=2)
+    market.forecast(5, "--seal", "abc", code=2)
+    assert market.forecasts()["weight"].count() == SUBJECTS
 
 
 def test_an_agent_is_told_on_its_first_day_that_it_will_be_scored_on_the_next_return(market, capsys):
@@ -175,6 +200,7 @@ def books(sizes, unresolved=0):
         pytest.param([12] * 9 + [5], 7, True, id="five of twelve closes"),
         pytest.param([12] * 9 + [5], 0, True, id="five of twelve open rows"),
         pytest.param([12] * 9 + [11], 1, False, id="one is delisted"),
+        pytest.param([6] * 9 + [5], 1, False, id="one of six is delisted"),
         pytest.param([12] * 5 + [5] * 5, 0, False, id="the universe shrank days ago"),
         pytest.param([12, 7, 20, 9, 15, 11, 3], 0, False, id="a quiet day for news"),
         pytest.param([12, 7, 20, 9, 15, 11, 3], 8, True, id="news with most closes lacking"),
@@ -189,3 +215,29 @@ def test_a_partial_feed_is_told_from_a_small_one(sizes, unresolved, is_partial):
 def test_the_feed_is_quiet_once_the_next_weekdays_deadline_has_passed(last, quiet_from):
     rows = [{"prompt": "x", "date": str(each.date()), "return": None} for each in pd.bdate_range("2024-01-02", last)]
     assert str(feed_of(study_rows(rows), pd.Timestamp(last)).quiet_from) == f"{quiet_from} 00:59:59"
+
+
+def test_a_partial_book_behind_a_whole_one_is_a_partial_feed():
+    assert "2024-01-11 have only 5 of the usual 12" in feed_of(books([12] * 10 + [5], 12), pd.Timestamp(day(9))).partial
+
+
+@pytest.mark.parametrize("lost_from", [0, 6], ids=["with their history", "delisted"])
+def test_a_universe_that_shrinks_is_refused_on_its_first_morning_only(market, lost_from):
+    market.write(market.rows_with(5, 1))
+    market.forecast(5)
+    for number, code, weights in [(6, 2, 0), (6, 2, 0), (7, 0, 6)]:
+        rows = market.rows_with(number, 1)
+        market.write([row for row in rows if row["subject"] < "S6" or row["date"] < str(day(lost_from))])
+        market.forecast(number, code=code)
+        assert market.forecasts()["weight"].count() == weights
+
+
+@pytest.mark.parametrize(("usual", "code", "weights"), [(SUBJECTS, 1, 0), (5, 0, 5)])
+def test_a_file_of_answers_must_cover_most_of_its_own_subjects(market, usual, code, weights):
+    rows = market.rows_with(5, 1)
+    answers = pd.DataFrame(rows).assign(signal=[number % 7 - 3 for number in range(len(rows))])
+    answers = answers[answers.index % SUBJECTS < usual].loc[: 5 * SUBJECTS + 4]
+    answers.to_csv(market.folder / "answers.csv", index=False)
+    market.write(rows, models=[{"id": "desk", "predictions": "answers.csv", "cutoff": "2023-01-01"}])
+    market.forecast(5, code=code)
+    assert market.forecasts()["weight"].count() == weights

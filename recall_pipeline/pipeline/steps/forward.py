@@ -1,6 +1,7 @@
 """A model's answers to the open rows, which are recorded in the ledger."""
 
 import math
+import time
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,8 +15,9 @@ from recall_pipeline.asking.selection import fitted_to
 from recall_pipeline.backends.hosted.model_identity import ExpectedModel
 from recall_pipeline.backends.protocol import Abilities, Quote
 from recall_pipeline.backends.registry import kind_of
-from recall_pipeline.errors import ModelError, Stopped
+from recall_pipeline.errors import InputError, ModelError, Stopped
 from recall_pipeline.exits import exit_code, one_line
+from recall_pipeline.forward.feed import is_todays
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.live_rows import ANSWER
 from recall_pipeline.forward.matching import ROW_FIELDS, StudyRows
@@ -95,7 +97,8 @@ class OpenQuestioning:
 
         if kind_of(source).is_imported:
             return cls(context, evaluation_rows, questions(imported.ABILITIES))
-        limit = TimeLimit(last_deadline(study))
+        # No model is asked until all are probed, so a probe that hangs gets only half the time.
+        limit = TimeLimit((time.time() + last_deadline(study)) / 2)
         timed = replace(context, cancelled=lambda: limit.has_passed() or context.cancelled())
         try:
             # One slow reply among a first sample would hold up all the others.
@@ -105,9 +108,11 @@ class OpenQuestioning:
         except Stopped:
             if not limit.has_passed():
                 raise
-            error: ModelError = OutOfTime("It did not answer its probe by the deadline.")
+            error: ModelError = OutOfTime("It did not answer its probe in time.")
         except ModelError as met:
             error = met
+        except InputError as met:  # Such as a failed import, which must not cost the other models their morning.
+            error = ModelError(one_line(met))
         finally:
             limit.until = math.inf
         return cls(context, evaluation_rows, questions(None), error=error)
@@ -134,14 +139,24 @@ class OpenQuestioning:
         return self.runner.backend.quote(self.questions.asks(self.runner))
 
     def _record_imported(self) -> pd.DataFrame:
-        """Record the signals that the model's file has for open rows, and return those rows with their answers."""
+        """Record the signals that the model's file has for open rows, and return the rows that it should answer."""
         wanted = [("model", "=", self.context.model_id), ("arm", "=", "forecast")]
         lines = self.evaluation_rows.table(IMPORTED_OPEN_ANSWERS, filters=wanted)
         self.questions.record(imported.as_answers(lines[lines["signal"].notna()]))
         recorded = self.questions.recorded()
-        return recorded[recorded["row_id"].isin(lines["row_id"]) | recorded["answered_at"].notna()]
+        is_given = recorded["row_id"].isin(lines["row_id"]) | recorded["answered_at"].notna()
+        is_due = is_todays(recorded, recorded, utc_now())
+        resolved = self.evaluation_rows.table("imported_answers.parquet", columns=["row_id"], filters=wanted)
+        rows = self.questions.kept.study.table
+        in_file = rows[rows["row_id"].isin(pd.concat([resolved["row_id"], lines["row_id"]]))]
+        in_ledger = self.questions.ledger.lines(self.context.model_id)
+        earlier = pd.concat([each[["date", "subject"]] for each in (in_file, in_ledger)])
+        earlier = earlier[earlier["date"] < recorded.loc[is_due, "date"].min()]
+        if len(earlier):  # A file may cover only some subjects, which its last date shows.
+            is_due &= recorded["subject"].isin(earlier.loc[earlier["date"] == earlier["date"].max(), "subject"])
+        return recorded[is_given | is_due]
 
-    def ask(self, share: float = 1.0) -> Answered:
+    def ask(self, share: float = 1.0, is_last_turn: bool = True) -> Answered:
         """Ask the rows that the ledger lacks, within this share of the time to their deadlines."""
         questions, error, notes = self.questions, self.error, []
         if self.runner:
@@ -159,7 +174,11 @@ class OpenQuestioning:
         if will_move_to_next_return(questions.kept.study, answers[is_live(answers) & answers["sees_present"]]):
             notes.append(_NEXT_RETURN)
         seal, lines = questions.ledger.last_seal()
-        attempt = Attempt(one_line(error) if error else None, exit_code(error) if error else 0, notes, seal, lines)
+        attempt = Attempt(notes=notes, seal=seal, lines=lines)
+        if error:
+            attempt = replace(attempt, error=one_line(error), exit_code=exit_code(error))
+        if isinstance(error, OutOfTime) and is_last_turn:
+            attempt = replace(attempt, is_time_up=True, notes=[*notes, one_line(error)])
         return Answered(answers[_ANSWERS], attempt, error)
 
 

@@ -10,6 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from recall_pipeline.forward.feed import feed_of, is_todays
+from recall_pipeline.forward.kept_rows import last_asked_rows
+from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.matching import StudyRows
 from recall_pipeline.forward.morning import (
     Attempt,
@@ -59,7 +61,7 @@ class _Books:
 
     def __init__(self, context: AssetContext, study: StudyRows) -> None:
         self.now, self.study, self.ranking = utc_now(), study, last_ranking(context)
-        self.feed = feed_of(study, self.now)
+        self.feed = feed_of(study, self.now, last_asked_rows(Ledger.of(context.store), self.now))
         self.tables = [forecast_file.no_forecasts()]
         self.models: list[ModelMorning] = []
 
@@ -131,7 +133,8 @@ def morning_of(
             history = partial(forecast_file.earlier_signals, context.store.root, model_id)
             books.add(model_id, answers[model_id], attempts[-1], history)
     books.add_blend(context, answers)
-    problem, exit_code = feed_problem(books.feed, any(model.problem for model in books.models))
+    any_failed = any(model.problem for model in books.models) or any(attempt.is_time_up for attempt in attempts)
+    problem, exit_code = feed_problem(books.feed, any_failed)
     absent = {model_id: reason for model_id, reason in reasons.items() if model_id not in answers}
     morning = Morning(
         written_at=books.now.to_pydatetime(),
