@@ -1,1 +1,1 @@
-"""Measurements behind docs/error-rates.md and docs/speed.md. Run each as `python -m benchmarks.NAME`."""
+"""Measurements behind the pages in docs/evidence/. Run each as `python -m benchmarks.NAME`."""

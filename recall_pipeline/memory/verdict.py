@@ -1,4 +1,4 @@
-"""From a model's signs to its verdict, by the table in docs/memory.md."""
+"""From a model's signs to its verdict, as docs/explanations/memory.md describes."""
 
 from collections.abc import Sequence
 
@@ -43,7 +43,7 @@ def decide(
     controls: Sequence[ModelSignal],
     was_raced: bool = False,
 ) -> Memory:
-    """Return the model's verdict on memory, with its reason and its inflation, by the table in docs/memory.md.
+    """Return the model's verdict on memory, with its reason and its inflation, by the rules of `_by_the_table`.
 
     `controls` are signals that cannot have seen the rows. One that shares the model's fall clears that sign.
     `was_raced` says that a race chose which rows the model was asked.

@@ -101,7 +101,8 @@ def check_trust(calibrator: MCSCalibrator, fitted: Calibration, rows: Evaluated)
     """Return whether the calibrator may be used to discount confidence, why, and the figures behind that.
 
     It needs an AUC above chance, rows like those that it was fitted on, and a link between its scores and being right.
-    A model that is right on nearly all exposed rows alone needs no link. docs/calibrator.md has the rules.
+    A model that is right on nearly all exposed rows alone needs no link.
+    docs/explanations/calibrator.md has the rules.
     """
     timeline, order = rows.panel.timeline, calibrator.feature_order
     auc = auc_estimate(fitted.timeline, fitted.p, fitted.memorized).interval(0, 1)

@@ -22,8 +22,8 @@ bandwidth, as in Newey-West, is too narrow for a lasting signal in a short sampl
 4. The result is the weighted mean of log V. The variance of log V among the candidates, added to its sampling
    variance, sets the degrees of freedom, so that doubt about the spectrum widens an interval by Student's t.
 
-The tests compare it with statsmodels' cluster-robust and Newey-West estimators, and docs/error-rates.md gives the
-coverage of its intervals.
+The tests compare it with statsmodels' cluster-robust and Newey-West estimators, and docs/evidence/error-rates.md
+gives the coverage of its intervals.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Seeded runs of the trials in docs/error-rates.md.
+"""Seeded runs of the trials in docs/evidence/error-rates.md.
 
 Each check draws studies until it can tell the stated rate from a worse one, so every check is able to fail. Unless a
 test gives it, the worse rate is twice the stated one, and at least 9 points more. Like designs are pooled for that,
@@ -17,7 +17,7 @@ from recall_pipeline_tests.simulations.trials import EASIER, HONEST_DESIGNS, TAB
 
 TRIALS = {(table, name): trial for table, trials in TABLES.items() for name, trial in trials.items()}
 STEADY = [name for name, design in HONEST_DESIGNS.items() if design.easier_by != EASIER.easier_by]
-# No test can tell this one from unrelated questions: see docs/error-rates.md.
+# No test can tell this one from unrelated questions: see docs/evidence/error-rates.md.
 SHAPES = [name for name in shapes.SHAPES if "hidden sectors" not in name]
 MOST_STUDIES = 5000
 

@@ -1,4 +1,4 @@
-"""The simulated trials of docs/analysis.md. Each gives, for one seed, what happened."""
+"""The simulated trials of the analysis and the advice. Each gives, for one seed, what happened."""
 
 from dataclasses import replace
 from functools import partial

@@ -1,4 +1,4 @@
-"""The simulated trials of docs/error-rates.md. Each gives, for one seed, what happened."""
+"""The simulated trials of docs/evidence/error-rates.md. Each gives, for one seed, what happened."""
 
 from dataclasses import replace
 from functools import cache, partial
