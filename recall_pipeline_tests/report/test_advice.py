@@ -44,7 +44,7 @@ def test_costs_turn_use_into_a_refusal():
     cheap, marginal, dear = (result_of(world, models, share * breakeven) for share in (0.3, 0.95, 1.5))
     assert advice(free).startswith(f"Use m. No costs are charged, and its profit would end at {breakeven:.1f} bps")
     assert advice(cheap).startswith("Use m. After costs")
-    assert marginal.verdict.endswith("but shows no profit after costs.")
+    assert marginal.verdict.endswith("but shows no clear profit after costs.")
     assert dear.verdict.endswith("but loses money after costs.")
     assert "Use m" not in advice(marginal) + advice(dear)
     assert [each.models[0].warnings for each in (free, cheap, marginal, dear)] == [[], [], [], ["unprofitable"]]

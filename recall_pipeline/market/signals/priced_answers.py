@@ -20,7 +20,7 @@ from recall_pipeline.market.signals.signal_trades import Signals, SignalTrades, 
 from recall_pipeline.market.source_files import FileOrFrame
 from recall_pipeline.market.trades import has_tradable_returns
 from recall_pipeline.rows.deadlines import read_deadlines
-from recall_pipeline.rows.imported.answer_columns import AnswerColumns, find_columns
+from recall_pipeline.rows.imported.answer_columns import AnswerColumns, find_columns, require_columns
 from recall_pipeline.rows.imported.predictions import read_answer_table
 from recall_pipeline.rows.labels import Roles, read_outcomes
 from recall_pipeline.rows.times import BELLS, CLOCK_NAMES, dates_with_times
@@ -90,10 +90,7 @@ def priced_answers(
 def _read_answers(columns: AnswerColumns, options: RowOptions) -> _Answers:
     roles, recipe = columns.roles, options.recipe
     table, layout = roles.table, roles.layout
-    if not roles.has("date"):
-        raise InputError(
-            f'{table.place}: no column of dates among {table.listed()}. Name it with columns.date = "NAME".'
-        )
+    require_columns(columns, needs_outcomes=False)
     if layout.horizon and roles.has("outcome_date"):
         raise InputError(f"{table.place}: {roles.names['outcome_date'][0]!r} gives the horizon. Leave the horizon out.")
     dates, names_bells = dates_with_times(roles)

@@ -186,7 +186,7 @@ def judge_costs(costs: Costs, cost_bps: float) -> Finding:
         )
     if costs.may_take_the_profit:
         return failed(
-            "shows no profit after costs",
+            "shows no clear profit after costs",
             f"Costs of {cost_bps:g} bps cut its return from {percent(gross)} a year to {percent(net)}, which could be "
             f"chance.{ends}",
         )

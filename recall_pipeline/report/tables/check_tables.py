@@ -33,7 +33,7 @@ def _entry_cells(model: ModelResult, analysis: Analysis) -> dict[str, str]:
         "IC at the next open": plain_range(found.ic if found else None, 3),
         "IC a step late": plain_range(analysis.ic_a_step_late, 3),
         "Sharpe at the stated entry": middle(analysis.costs.net_sharpe if found and analysis.costs else None),
-        "Sharpe at the next open": middle(found.costs.net_sharpe if found and found.costs else None),
+        "Sharpe at the next open": plain_range(found.costs.net_sharpe if found and found.costs else None),
         "Known on": f"{count(found.rows, 'row')} ({found.share:.0%})" if found and found.share < 1 else NONE,
     }
 
@@ -49,7 +49,8 @@ def entries(result: Result) -> list[TextTable]:
     if has_tradable:
         notes.append(
             "The next open is the first price that could be traded, where tradable_return starts. The first two ICs "
-            "are on the rows where that is known."
+            "are on the rows where that is known. The Sharpe ratios are after the costs of changing each position, as "
+            "if it were held overnight. Closing every position each day would cost more."
         )
     else:
         notes.append("The rows have no tradable_return, so the edge at the next open is not known.")

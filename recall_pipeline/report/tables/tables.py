@@ -82,6 +82,8 @@ def window(result: Result) -> str:
         text = f"The ranking uses {board.rows:,} of the {result.rows:,} rows, on {dates} after {board.after}. "
     else:
         text = "Each model is judged on its own clean rows, and each pair is compared on the rows that both have. "
+    if result.cost_bps and result.has_returns:
+        text += f"The Sharpe ratios are after costs of {result.cost_bps:g} bps. "
     raced = [model.assessment.race for model in result.ranked if model.assessment and model.assessment.race]
     if raced and raced[0].share < 1:
         text += f"To fit the budget, the race used only about {raced[0].share:.0%} of the dates. "

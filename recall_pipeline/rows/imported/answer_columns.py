@@ -202,12 +202,12 @@ def with_model_columns(columns: AnswerColumns) -> AnswerColumns:
     return replace(columns, models=models if len(models) > 1 else [])
 
 
-def require_columns(columns: AnswerColumns) -> None:
+def require_columns(columns: AnswerColumns, needs_outcomes: bool = True) -> None:
     roles = columns.roles
     present = {
         "date": roles.has("date"),
         "signal": roles.has("signal") or roles.has("probability") or bool(columns.models),
-        "return": roles.has("return") or roles.has("target_direction"),
+        "return": not needs_outcomes or roles.has("return") or roles.has("target_direction"),
     }
     missing = [role for role, is_present in present.items() if not is_present]
     if missing:
