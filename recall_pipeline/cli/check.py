@@ -81,11 +81,18 @@ def _line(panel: Panel | None, plan: Plan) -> list[str]:
 def _remarks(study: Study, panel: Panel | None, plan: Plan) -> list[str]:
     """Return what is said about one model below the table."""
     model, abilities = plan.model, plan.abilities
-    remarks = [str(plan.error or ""), plan.note]
+    remarks = [str(plan.error or "").removeprefix(f"{plan.source.id}: "), plan.note]
     if abilities and kind_of(plan.source).is_remote:
         if abilities.answered_as not in (None, plan.source.name):
             remarks.append(f"answered as {abilities.answered_as}")
         remarks.append(abilities.detail)
+        if abilities.evidence == "none":
+            remarks.append("it can be ranked with no logprobs")
+        provider = plan.source.provider
+        seconds_at_the_limit = 60 * plan.quote.calls / provider.requests_per_minute if provider else 0
+        if provider and seconds_at_the_limit > max(60, 0.9 * plan.quote.seconds):
+            limit = f"requests_per_minute = {provider.requests_per_minute:g}"
+            remarks.append(f"its time is set by {limit} under [providers.{plan.source.provider_name}]")
     if model and model.live_only:
         remarks.append("it is ranked only on answers that were recorded before their outcomes, as by `forecast`")
     elif panel is not None and model and abilities:
@@ -147,6 +154,10 @@ def _print_plans(study: Study, panel: Panel | None, plans: list[Plan], asker: st
             print(printable(f"{each.source.id}: {'; '.join(remarks)}"))
     hosted = [each for each in plans if kind_of(each.source).is_remote]
     unpriced = [each.source.id for each in hosted if each.quote.calls and each.quote.usd is None]
-    print(f"{asker} would make {_total(plans)}.")
+    if plans and all(each.error for each in plans):
+        print("There is no estimate, since no model passed the check.")
+    else:
+        print(f"{asker} would make {_total(plans)}.")
     if unpriced:
-        print(printable(f"No price is known for {listed(unpriced)}. The study can give one."))
+        remedy = "Give a model's dollars for a million tokens as price = { input = X, output = Y }."
+        print(printable(f"No price is known for {listed(unpriced)}. {remedy}"))

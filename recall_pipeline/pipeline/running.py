@@ -20,6 +20,7 @@ from recall_pipeline.pipeline.graph import evaluation_rows, is_published, model_
 from recall_pipeline.pipeline.quotes import plan_models, require_within_budgets
 from recall_pipeline.pipeline.steps.shared_inputs import search_for_hindsight
 from recall_pipeline.pipeline.workload import Workload
+from recall_pipeline.report.formatting import count
 from recall_pipeline.results.types import Result
 from recall_pipeline.rows.imported.predictions import AnswerFile
 from recall_pipeline.rows.inputs import Inputs, checked_inputs
@@ -94,7 +95,7 @@ def _models_to_run(context: AssetContext, model_ids: Sequence[str], run_all: boo
 def _prepare(context: AssetContext, inputs: Inputs, due: Sequence[str]) -> Workload:
     """Check the budgets before anything is spent, and then store the inputs, so that no step reads them again."""
     study = context.study
-    log.info("%s: %d rows, %d models", study.path, len(inputs.rows), len(study.models))
+    log.info("%s: %s, %s", study.path, count(len(inputs.rows), "row"), count(len(study.models), "model"))
     kinds = {model_id: kind_of(model.source) for model_id, model in study.models.items()}
     if due and not celery_broker() and all(kind.has_weights for kind in kinds.values()):
         require_extra("local", "torch", "transformers")
