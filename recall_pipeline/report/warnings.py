@@ -8,7 +8,7 @@ WARNINGS = {
     "not-better-than-baseline": "no edge is shown on the measure that it is ranked by.",
     "unprofitable": "its portfolio loses money on clean rows, after the study's costs.",
     "leaky-rows": "the prompts seem to know their own outcomes, so no result on these rows can be trusted.",
-    "untradable": "it has an edge, but shows none, or no profit, from the first price that could be traded.",
+    "untradable": "from the first price that could be traded, its edge or its profit after costs could be chance.",
     "needs-live-test": "its Sharpe ratio is too high to believe until its live record shows an edge.",
     "outcomes-missing": "some rows that it answered live never got an outcome, which may flatter its live record.",
     "live-below-backtest": "its IC on the rows that it answered live is clearly below its backtest's.",

@@ -106,7 +106,7 @@ def _plausible(model: ModelResult, result: Result) -> Finding | None:
     if result.yes_no:
         return None
     if not is_above_any_honest_ic(model.clean):
-        return passed("Its IC is one that an honest forecaster can reach.")
+        return passed("Its IC is not clearly higher than an honest forecaster can reach.")
     if result.has_returns:
         sentence = (
             "No honest forecaster of returns reaches so high an IC. Check that each return starts after its date, and "
@@ -242,13 +242,14 @@ def judge_residual(residual: Residual) -> Finding:
 def factors(model: ModelResult, result: Result) -> Finding | None:
     analysis = model.analysis
     if not result.controls:
-        return (
-            None
-            if result.yes_no
-            else not_made(
-                "what it adds to your own factors", "The study names no factors or groups to take out of its edge."
-            )
-        )
+        if result.yes_no:
+            return None
+        sentence = "The study names no factors or groups to take out of its edge."
+        residual = analysis.residual if analysis else None
+        if analysis and residual and residual.ic.lo <= 0 and analysis_notes.closest(analysis):
+            sentence += f" With {taken_out(residual)} taken out, its IC is only {plain_range(residual.ic, 3)}."
+            sentence += f" {analysis_notes.resemblance(analysis)}"
+        return not_made("what it adds to your own factors", sentence)
     untested = f"could not be tested against {listed(result.controls)}"
     if analysis and analysis_notes.is_about_timing(analysis, result):
         return failed(
@@ -319,11 +320,14 @@ def _current(model: ModelResult, result: Result) -> Finding | None:
         return failed(
             f"has no answers after {ranked.last}", f"Its answers stop on {ranked.last}, long before the rows do."
         )
-    return passed(f"Its answers run until {ranked.last}.") if ranked.last else None
+    return passed(f"Its answers keep up with the rows, until {ranked.last}.") if ranked.last else None
 
 
 def _live_record(model: ModelResult, result: Result) -> Finding:
     live = model.live
+    if live and not live.ic:
+        waiting = f"It has {count(live.rows, 'scored live answer')}, and {live.counts.open:,} without an outcome yet"
+        return not_made("whether its edge holds live", f"{waiting}. Keep running `forecast` and `run`.")
     if not live or not live.ic:
         return not_made("whether its edge holds live", "It has no live record yet. The command `forecast` starts one.")
     sentence = f"Its live IC is {plain_range(live.ic, 3)} on {count(live.dates, 'date')}"
