@@ -69,7 +69,7 @@ def _expected_size(own: pd.Series, asked: pd.Series) -> float:
 
 
 def _why_partial(study: StudyRows, today: pd.DataFrame, asked: pd.DataFrame | None) -> str | None:
-    """Return why today's rows are too few: beside a fixed universe, or as many of the last outcomes are lacking."""
+    """Return why today's rows are not whole: they are too few, or the last outcomes are lacking or all zero."""
     entry = today["entry_time"].min()
     earlier = study.table[study.table["entry_time"] < entry]
     earlier = earlier[earlier["entry_time"].isin(np.unique(earlier["entry_time"])[-2 * _RECENT_BOOKS :])]
@@ -82,6 +82,9 @@ def _why_partial(study: StudyRows, today: pd.DataFrame, asked: pd.DataFrame | No
     is_resolved = earlier["target_direction"].notna()
     last_entry = earlier.loc[is_resolved, "entry_time"].max()
     is_last = earlier["entry_time"] == last_entry
+    last_returns = earlier.loc[is_last & is_resolved, "return"]
+    if len(last_returns) >= SUBJECTS_FOR_A_CROSS_SECTION and (last_returns == 0).all():
+        return f"All {len(last_returns):,} of the latest prices repeat the ones before, so the feed may be frozen."
     last = set(_subjects(earlier[is_last]))
     left_before = set(_subjects(earlier[~is_resolved & (earlier["entry_time"] < last_entry)]))
     waiting = last - set(_subjects(earlier[is_last & is_resolved])) - set(_subjects(today)) - left_before

@@ -149,6 +149,6 @@ def feed_problem(feed: Feed, any_model_failed: bool) -> tuple[str | None, int]:
             return f"{passed}, so it is too late to trade.", 1
         return f"{passed}, so the rows are stale. Write today's, and forecast again.", 2
     if feed.partial:
-        remedy = "If the others have left for good, the smaller universe gets weights from the next morning on."
+        remedy = "If any subjects have left for good, the smaller universe gets weights from the next morning on."
         return f"{feed.partial} That is a partial feed: forecast again once the rest has arrived. {remedy}", 2
     return None, 0

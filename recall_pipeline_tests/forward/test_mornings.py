@@ -241,3 +241,12 @@ def test_a_file_of_answers_must_cover_most_of_its_own_subjects(market, usual, co
     market.write(rows, models=[{"id": "desk", "predictions": "answers.csv", "cutoff": "2023-01-01"}])
     market.forecast(5, code=code)
     assert market.forecasts()["weight"].count() == weights
+
+
+def test_a_frozen_feed_gives_no_weights(market, capsys):
+    rows = pd.DataFrame(market.rows_with(5, 1))
+    rows.loc[rows["date"] == str(day(4)), ["return", "target_direction"]] = 0
+    market.write(json.loads(rows.to_json(orient="records")))
+    market.forecast(5, "--json", code=2)
+    assert "may be frozen" in json.loads(capsys.readouterr().out)["problems"][0]
+    assert market.forecasts()["weight"].count() == 0
