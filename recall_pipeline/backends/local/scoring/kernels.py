@@ -1,6 +1,5 @@
 """Faster implementations of a network's matrix products and activations, which keep its results."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -31,14 +30,6 @@ def float32_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tenso
     return linear(inputs.float(), weight.float(), None if bias is None else bias.float())
 
 
-def tanh_gelu(inputs: torch.Tensor) -> torch.Tensor:
-    """Return GELU's tanh approximation. On a CPU it uses (1 + tanh u) / 2 = sigmoid(2u), as tanh is slow there."""
-    if not inputs.is_cpu or inputs.dtype != torch.float32:
-        return torch.nn.functional.gelu(inputs, approximate="tanh")
-    factor = 2 * math.sqrt(2 / math.pi)
-    return inputs.square().mul_(0.044715 * factor).add_(factor).mul_(inputs).sigmoid_().mul_(inputs)
-
-
 def _supports_float32_output(device: torch.device) -> bool:
     return not torch.version.hip and torch.cuda.get_device_capability(device)[0] >= 8
 
@@ -60,7 +51,7 @@ def use_fast_kernels(network: Any) -> None:
             module.weight.data = weight.T
             module.forward = partial(linear, weight=weight, bias=module.bias)
         elif kind is NewGELUActivation:
-            module.forward = tanh_gelu
+            module.forward = partial(torch.nn.functional.gelu, approximate="tanh")
 
 
 class _Upcast(torch.nn.Module):
