@@ -21,6 +21,7 @@ from recall_pipeline_tests.support.stand_in import Pretender, StandIn, chat_repl
 from recall_pipeline_tests.support.studies import made_up_rows, write_study
 
 MODELS, OPEN_ROWS, AT_ONCE = ("a", "b", "c"), 500, 8
+OPEN = {"target_direction": None, "deadline": "2099-01-01"}
 
 
 def _serve(pipe) -> None:
@@ -59,10 +60,10 @@ def main(folder: Path, replies: int, mornings: int) -> None:
     settings = {"models": models, "providers": {"lab": provider}}
 
     # Start-up is a forecast of one row that is answered already.
-    tiny = write_study(folder / "tiny", [rows[0] | {"target_direction": None}], **settings)
+    tiny = write_study(folder / "tiny", [rows[0] | OPEN], **settings)
     start_up = min(timed("forecast", tiny, "--out", folder / "tiny" / "out").seconds for _ in range(3))
     for first in range(resolved, len(rows), OPEN_ROWS):
-        open_rows = [row | {"target_direction": None} for row in rows[first : first + OPEN_ROWS]]
+        open_rows = [row | OPEN for row in rows[first : first + OPEN_ROWS]]
         cost = timed("forecast", write_study(folder, rows[:first] + open_rows, **settings), "--out", out)
         alone = _requests_alone(provider, [chat.body(row["prompt"]) for chat in chats for row in open_rows])
         print(

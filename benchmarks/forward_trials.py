@@ -1,6 +1,7 @@
 """The forward test's trials: agents that read quotes or foresee sessions, and mornings with faults."""
 
 import argparse
+import logging
 import tempfile
 from pathlib import Path
 
@@ -27,6 +28,7 @@ if __name__ == "__main__":
     parser.add_argument("--mornings", type=int, default=60)
     parser.add_argument("--seed", type=int, default=0, help="of the mornings")
     options = parser.parse_args()
+    logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
         if options.studies:
             agents(Path(scratch), options.studies)

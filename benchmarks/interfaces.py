@@ -77,6 +77,10 @@ def main(folder: Path, stocks: int, days: int, checkout: Path, only_days: bool) 
 
     def write_rows(first_open: int, last: int) -> None:
         known = rows.assign(**{"return": rows["return"].where(rows["date"] < dates[first_open])})
+        if first_open == last:  # A morning, which the commands must find to be still ahead.
+            is_open = known["return"].isna()
+            deadlines = pd.Series("2099-01-01", known.index).where(is_open)
+            known = known.assign(outcome_date=known["outcome_date"].mask(is_open), deadline=deadlines)
         known[known["date"] <= dates[last]].to_csv(folder / "rows.csv", index=False)
 
     def run(command: list[str]) -> Cost:

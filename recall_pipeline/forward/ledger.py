@@ -61,8 +61,8 @@ _LINES_AT_ONCE = 50_000
 
 
 def checked_seal(text: str) -> str:
-    """Return a seal that the user gave, in lower case."""
-    seal = text.strip().lower()
+    """Return a seal that the user gave, in lower case and with no spaces."""
+    seal = "".join(text.split()).lower()
     if not re.fullmatch(r"[0-9a-f]{64}", seal):
         raise InputError("--seal takes the 64 hexadecimal digits that `forecast` printed. Give all of them.")
     return seal

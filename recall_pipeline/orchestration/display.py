@@ -10,7 +10,7 @@ import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 
 from recall_pipeline.orchestration.report_server import ADDRESS_VARIABLE
-from recall_pipeline.orchestration.resources import UPDATE_JOB, Names, report_version
+from recall_pipeline.orchestration.resources import DATA_VERSION, UPDATE_JOB, Names, report_version
 from recall_pipeline.pipeline.asset import UNFINISHED_MODELS, Asset, AssetContext, AssetOutput
 from recall_pipeline.pipeline.graph import ASSETS
 from recall_pipeline.stamps import Check
@@ -84,8 +84,11 @@ def _evaluation(
 
 
 def show_without_a_run(instance: dg.DagsterInstance, key: dg.AssetKey, page: AssetOutput) -> None:
-    """Put these entries and checks on an asset's page."""
-    instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=_metadata(page.notes)))
+    """Put these entries and checks on an asset's page. Its data version stays, so that nothing becomes unsynced."""
+    last = instance.get_latest_materialization_event(key)
+    tags = (last.asset_materialization.tags if last and last.asset_materialization else None) or {}
+    version = {DATA_VERSION: tags.get(DATA_VERSION, "none")}
+    instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=_metadata(page.notes), tags=version))
     for name, check in page.checks.items():
         instance.report_runless_asset_event(_evaluation(instance, key, name, check))
 

@@ -11,6 +11,7 @@ from recall_pipeline.errors import InputError
 from recall_pipeline.locations import out_path, study_path
 from recall_pipeline.pipeline.asset import LAST_RANKING, LEDGER, MODEL_SETTINGS, STUDY, UNFINISHED_MODELS, AssetContext
 from recall_pipeline.pipeline.dependencies import settings_version
+from recall_pipeline.pipeline.graph import forecasts
 from recall_pipeline.store import Store, digest, read_json_if_any, write_json
 from recall_pipeline.study.load import Overrides, load_study, read_settings
 from recall_pipeline.study.settings import Settings
@@ -18,7 +19,7 @@ from recall_pipeline.study.study import Study
 
 UPDATE_JOB = "update_study"
 BUDGET_TAG = "recall/budget"
-_DATA_VERSION = "dagster/data_version"
+DATA_VERSION = "dagster/data_version"
 
 
 def report_version(instance: dg.DagsterInstance, key: dg.AssetKey, version: str, model_id: str | None = None) -> None:
@@ -27,7 +28,7 @@ def report_version(instance: dg.DagsterInstance, key: dg.AssetKey, version: str,
     Dagster reads a partition's version from an observation, and a whole asset's from a materialisation.
     """
     for event in (dg.AssetObservation, dg.AssetMaterialization):
-        instance.report_runless_asset_event(event(key, partition=model_id, tags={_DATA_VERSION: version}))
+        instance.report_runless_asset_event(event(key, partition=model_id, tags={DATA_VERSION: version}))
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,8 @@ class StudyResource(dg.ConfigurableResource):
         study_version = digest(study.input_hashes, versions)
         if self._last_observed(instance, STUDY) == study_version:
             return
-        for name in (UNFINISHED_MODELS, LEDGER, LAST_RANKING):
+        # The UI warns that a run may fail if an asset upstream of it has never been materialised.
+        for name in (UNFINISHED_MODELS, LEDGER, LAST_RANKING, forecasts.name):
             if self._last_observed(instance, name) is None:
                 report_version(instance, self.names.key(name), "none")
         for model_id, version in versions.items():
@@ -124,4 +126,4 @@ class StudyResource(dg.ConfigurableResource):
     def _last_observed(self, instance: dg.DagsterInstance, name: str, model_id: str | None = None) -> str | None:
         wanted = dg.AssetRecordsFilter(self.names.key(name), asset_partitions=[model_id] if model_id else None)
         found = [record.asset_materialization for record in instance.fetch_materializations(wanted, 1).records]
-        return (found[0].tags or {}).get(_DATA_VERSION) if found and found[0] else None
+        return (found[0].tags or {}).get(DATA_VERSION) if found and found[0] else None

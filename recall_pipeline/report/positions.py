@@ -59,25 +59,30 @@ def remarks(morning: Morning) -> list[str]:
     return found + [f"Not asked ({reason}): {', '.join(models)}." for reason, models in by_reason.items()]
 
 
+def _as_metadata(lines: list[list[str]]) -> dict[str, Any] | None:
+    header, *body = lines
+    return {"table": [dict(zip(header, line, strict=True)) for line in body]} if body else None
+
+
 def metadata(morning: Morning, table: pd.DataFrame) -> dict[str, Any]:
-    """Return the entries of the asset's page, by their labels."""
-
-    def as_table(lines: list[list[str]]) -> dict[str, Any]:
-        # A model may be called "Date".
-        header = [name if name not in lines[0][:place] else f"{name} (model)" for place, name in enumerate(lines[0])]
-        return {"table": [dict(zip(header, line, strict=True)) for line in lines[1:]]}
-
-    weights, deadline = _weights(table), morning.feed.deadline
+    """Return the entries of the asset's page, by their labels. A wide one would push the others out of view."""
+    weighted, deadline, seal = table[table["weight"].notna()].head(_MOST_ROWS), morning.feed.deadline, morning.seal
+    names = weighted["subject"].where(weighted["subject"] != "", weighted["row_id"])
+    if weighted["date"].nunique() > 1:
+        names += weighted["date"].dt.strftime(" on %Y-%m-%d")
+    weights = [
+        list(line) for line in zip(weighted["model"], names, weighted["weight"].map("{:+.2%}".format), strict=True)
+    ]
     shown = {
         "status": status(morning),
         "problems": " ".join(morning.model_problems),
         "date": str(morning.feed.date or ""),
         "deadline": spelled(deadline) if deadline else None,
         "recommended": ", ".join(model.model for model in morning.models if model.recommended),
-        "seal": morning.seal,
-        "positions": as_table(weights) if len(weights) > 1 else None,
-        "answers": as_table(counts(morning)) if morning.models else None,
         "notes": " ".join(remarks(morning)),
+        "seal": f"{seal[:32]} {seal[32:]}" if seal else None,  # `--seal` ignores the space.
+        "answers": _as_metadata([[line[0], *line[2:5]] for line in counts(morning)]),
+        "positions": _as_metadata([["Model", "Subject", "Weight"], *weights]),
     }
     return {label: entry for label, entry in shown.items() if entry} | {"dagster/row_count": len(table)}
 

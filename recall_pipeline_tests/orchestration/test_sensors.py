@@ -188,7 +188,7 @@ def test_a_morning_goes_ahead_of_the_backtests_and_is_tried_again_until_its_dead
             "2024-01-11 23:59 UTC",
             SUBJECTS,
         )
-        assert entries["seal"] == market.ledger()["hash"].iloc[-1]
+        assert entries["seal"].replace(" ", "") == market.ledger()["hash"].iloc[-1]
         clock.shift(3600)
         assert tick("new_open_rows") == []
 

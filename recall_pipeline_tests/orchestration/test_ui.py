@@ -46,9 +46,9 @@ def entry(page, label):
     return page.get_by_role("row").filter(has=page.get_by_text(label, exact=True)).first
 
 
-def hidden_width(page):
+def hidden_width(page, label="contaminated"):
     """How many pixels of the table of metadata are out of view."""
-    return entry(page, "contaminated").evaluate(
+    return entry(page, label).evaluate(
         "row => row.getBoundingClientRect().width - row.closest('table').parentElement.clientWidth"
     )
 
@@ -171,6 +171,7 @@ def test_a_bad_morning_and_its_recovery_in_the_browser(tmp_path, server):
         server.fault = leader_is_down
         market.write(rows)
         wait_until(lambda: "blend" in (market.out / "forecasts.csv").read_text())
+        wait_until(lambda: (tmp_path / "log").read_text().count("RUN_FAILURE") >= 2)  # Its first retry has failed too.
         page.reload()
         expect(entry(page, "status")).to_contain_text("There are none for leader, blend.")
         page.screenshot(path=tmp_path / "bad.png")
@@ -181,5 +182,6 @@ def test_a_bad_morning_and_its_recovery_in_the_browser(tmp_path, server):
         expect(entry(page, "status")).to_have_text(
             re.compile(f"Positions for {today}, to be traded by {deadline} UTC.$")
         )
-        expect(entry(page, "seal")).to_contain_text(market.ledger()["hash"].iloc[-1])
+        expect(entry(page, "seal")).to_contain_text(market.ledger()["hash"].iloc[-1][32:])
+        assert hidden_width(page, "status") <= 1
         page.screenshot(path=tmp_path / "good.png")

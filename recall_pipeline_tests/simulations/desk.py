@@ -240,13 +240,14 @@ class Desk:
 
 
 def drawn_faults(mornings, seed):
-    """Return each morning's faults. Four mornings in ten are bad, and each harmless fault befalls one in seven."""
+    """Return each morning's faults. Four mornings in ten are bad, and each harmless fault befalls one in seven.
+
+    The bad ones are dealt from a shuffled pack, so that every kind comes up.
+    """
     random = np.random.default_rng(seed)
-    plan = [[]]
-    for _ in range(mornings - 1):
-        bad = [str(random.choice(BAD))] if random.random() < 0.4 else []
-        plan.append(bad + [fault for fault in HARMLESS[bool(bad) :] if random.random() < 1 / 7])
-    return plan
+    pack = [[BAD[number % len(BAD)]] if number < 0.4 * mornings else [] for number in range(mornings - 1)]
+    dealt = [pack[place] for place in random.permutation(len(pack))]
+    return [[], *(bad + [fault for fault in HARMLESS[bool(bad) :] if random.random() < 1 / 7] for bad in dealt)]
 
 
 def simulate(folder, plan, seed, run_every=20):

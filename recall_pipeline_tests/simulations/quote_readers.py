@@ -59,6 +59,8 @@ class Walks:
         columns = {
             name: self.prices[(times - _START) // STEP].ravel() for name, times in (("open", opens), ("close", closes))
         }
+        if setting.market == "24/7":  # A day's first trade is a spread away from the last one, and no copy of it.
+            columns["open"] *= np.exp(self.random.normal(0, 1e-4, len(columns["open"])))
         names = pd.MultiIndex.from_product(
             [bells.index, [f"S{n}" for n in range(STOCKS * studies)]], names=["date", "ticker"]
         )
