@@ -17,6 +17,8 @@ _NAMED_KEY = re.compile(
 )
 _WORD = re.compile(r"[A-Za-z\d][\w%+/=-]{15,}", re.ASCII)
 _KEY_PREFIX = re.compile(r"(?<![A-Za-z])(?:sk-|[sprg]s?k_|nvapi-|hf_|gh[pos]_|xox\w-|xai-|tvly-|pplx-|AIza|AKIA)")
+# The end of a number such as 1.2345678901234567e-05, which mixes digits with a letter as keys do.
+_END_OF_NUMBER = re.compile(r"^\d{1,20}e[-+]?\d{1,3}\b", re.IGNORECASE)
 _UNBROKEN = re.compile(r"[A-Za-z\d]{16,}")
 
 
@@ -39,7 +41,8 @@ def without_key_shapes(text: str) -> str:
         return match.string[match.start() : match.start(match.lastgroup or 0)] + BLANK
 
     def blank_if_opaque(word: re.Match[str]) -> str:
-        mixes = (re.search(r"\d", run) and re.search("[A-Za-z]", run) for run in _UNBROKEN.findall(word[0]))
+        runs = _UNBROKEN.findall(_END_OF_NUMBER.sub("", word[0]))
+        mixes = (re.search(r"\d", run) and re.search("[A-Za-z]", run) for run in runs)
         return BLANK if _KEY_PREFIX.search(word[0]) or any(mixes) else word[0]
 
     return _WORD.sub(blank_if_opaque, _NAMED_KEY.sub(blank_the_value, text))
