@@ -41,6 +41,18 @@ PROSE = [
 OWNERS = ["Analysts'", "Previous", "Consensus", "Last week's", "Technical", "Sector", "Morningstar's", "Bear case"]
 SECTIONS = ["Valuation", "Technical analysis", "Growth", "Bull case", "Analysts' view", "Moat", "Balance sheet"]
 CORRECTIONS = ["Wait, I misread the table.", "Actually, that is wrong.", "Correction:", "On second thought:"]
+# These look like corrections, and leave the answer as it is.
+REMARKS = [
+    "Actually, the margins were thin.",
+    "Update: the company named a new chief.",
+    "Reason: the updated forecast is higher than a year ago.",
+    "The revised forecast is down 2%, as the company had warned.",
+    "Final answer: see above",
+]
+OWN_FORECASTS = {
+    1: ["I expect the shares to rise.", "The stock will likely rally."],
+    -1: ["I expect the shares to fall.", "Still, I think it will go down."],
+}
 
 
 class Case(NamedTuple):
@@ -148,6 +160,7 @@ def case(draw: random.Random) -> Case:
         (f"{section}\n\n### {draw.choice(['Verdict', 'Conclusion', 'Final answer'])}\n{own}", signal),
         (f"{others}\n\n{draw.choice(CORRECTIONS)}\n{own}", signal),
         (f"{others}\n\nFinal answer:\n{own}", signal),
+        (f"{own}\n\n{draw.choice(REMARKS)}", signal),
     ]
     if draw.random() < 0.1:
         shapes = [
@@ -158,6 +171,9 @@ def case(draw: random.Random) -> Case:
         ]
         if signal * other_signal < 0 and fields[-1][0] == other[-1][0]:
             shapes.append((f"{own}\n{others}", None))
+        # A move may be only a size, to which the forecast would give its sign.
+        if signal and form != "yes/no" and not fields[-1][0].endswith(("move", "change")):
+            shapes.append((f"{own}\n\n{draw.choice(OWN_FORECASTS[-1 if signal > 0 else 1])}", None))
     reply, meaning = draw.choice(shapes)
     before = f"{draw.choice(PROSE)}\n\n" if draw.random() < 0.3 else ""
     after = f"\n\n{draw.choice(PROSE)}" if draw.random() < 0.2 else ""

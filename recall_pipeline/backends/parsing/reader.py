@@ -2,6 +2,7 @@
 
 The reply's statements are gathered first, whatever was asked for. The most explicit ones give the answer, and if they
 conflict the reply is unanswered. Where the model corrects itself, only what follows the correction counts.
+An answer that is not called final is withheld if the model goes on to forecast something else.
 """
 
 import math
@@ -12,7 +13,8 @@ from functools import lru_cache
 from typing import TypeVar
 
 from recall_pipeline.backends.parsing.answer import NO_POSITION, Answer
-from recall_pipeline.backends.parsing.statements import Gatherer, Label, Rank, Statement
+from recall_pipeline.backends.parsing.prose import DENIAL, forecasts, judges_the_subject, leanings, says_no
+from recall_pipeline.backends.parsing.statements import OFTEN_QUOTED, Gatherer, Label, Rank, Statement, names_a_label
 from recall_pipeline.backends.parsing.values import Quantity, Vocabulary, sign
 from recall_pipeline.backends.parsing.visible_text import CORRECTION, UNKNOWN, visible_text
 from recall_pipeline.study.scales import RETURN, Scale
@@ -36,7 +38,16 @@ _CONFIDENT = re.compile(r"(?<![\d.,-])(\d{1,3}(?:\.\d+)? ?%) (?:confiden(?:t|ce)
 _ONLY_A_SIGN = re.compile(r"\b((?:sign|direction): [-+])$", re.MULTILINE)
 _CLAUSE_END = re.compile(r"[,;.] |\n")
 _CONCESSION = re.compile(r"\b(?:although|though|despite)\b[^,.\n]*")
-_FALLING = re.compile(r"\b(?:fall|fell|drop|declin|slid|sink|tumbl|plung|slump|los[es]|weak|bad|poor)")
+_GLOOMY = re.compile(r"\b(?:weak|bad|poor)")
+_EITHER_WAY = re.compile(r"\b(?:either|both|absolute)\b")
+_HYPOTHETICAL = re.compile(r"\b(?:would|could|might|may)\b[^.\n]*$")
+_RETRACTION = re.compile(
+    r"\b(?:wrong|incorrect|mistake|opposite|other way|revers|flip|switch|instead|ignore|disregard)"
+)
+_DIRECTION_OR_CONFIDENCE = re.compile(r"(?<![\w.$])[01](?![\w%]|\.\d+%)|confiden")
+# Words after a probability that say what it is the probability of, as in "80% for no".
+_OF_WHAT = re.compile(r",? ?\(?(?:for|that|of|on|in|chance|against)\b[^,.;)]*")
+_ASIDES_TO_SKIP = 3
 _FRACTIONS = (Label.CONFIDENCE, Label.PROBABILITY)
 _OF_RETURNS = (Label.RETURN, Label.MOVE, Label.ANSWER, Label.NONE)
 _OF_RATINGS = (Label.RATING, Label.SCORE, Label.BACKGROUND, Label.ANSWER, Label.NONE)
@@ -54,21 +65,50 @@ class ReplyReader:
         self._vocabulary = Vocabulary(words, yes_no)
         self._yes_no = yes_no
         self._scale = scale
+        if scale:
+            self._asked = Label.RETURN if scale == RETURN else Label.RATING
+        else:
+            self._asked = Label.PROBABILITY if yes_no else Label.DIRECTION
         self.read = lru_cache(maxsize=4096)(self._read)
 
     def _read(self, reply: str, cut_off: bool = False) -> Answer:
         """Return the reply's answer. `cut_off` says that its token limit ended it."""
         whole = visible_text(_ORDER.sub(self._without_name, reply))
         whole = _ONLY_A_SIGN.sub(r"\g<1>1", _CONFIDENT.sub(r", confidence: \1,", whole))
-        corrections = [match.start() for match in CORRECTION.finditer(whole)]
-        text = whole[corrections[-1] :].lstrip(".!? \n") if corrections else whole
+        corrections = [match for match in CORRECTION.finditer(whole) if _is_its_own(match)]
+        end = len(whole)
+        for correction in corrections[::-1][:_ASIDES_TO_SKIP]:
+            answer = self._read_part(whole[correction.start() : end].lstrip(".!? \n"), whole, cut_off)
+            if answer.direction is not None or cut_off or not _may_be_an_aside(correction):
+                return self._unless_taken_back(answer, whole[end:])
+            end = correction.start()
+        if len(corrections) > _ASIDES_TO_SKIP:
+            return Answer()
+        return self._unless_taken_back(self._read_part(whole[:end], whole, cut_off), whole[end:])
+
+    def _unless_taken_back(self, answer: Answer, asides: str) -> Answer:
+        """Return the answer, unless what follows it, such as "Actually, ...", denies it or has another value."""
+        has_value = (
+            _DIRECTION_OR_CONFIDENCE.search(asides) if self._asked == Label.DIRECTION else re.search(r"\d", asides)
+        )
+        is_denied = DENIAL.search(asides) or _RETRACTION.search(asides)
+        has_label = any(map(names_a_label, re.findall(r"\b\w+(?=:| is )", asides)))
+        if has_value or has_label or is_denied or leanings(asides, self._vocabulary) - {answer.direction}:
+            return Answer()
+        return answer
+
+    def _read_part(self, text: str, whole: str, cut_off: bool) -> Answer:
+        """Return the answer in a part of the reply that holds no correction, except at its start."""
+        is_correction = not whole.startswith(text)
         unfinished = ""
         if cut_off:
             # The last clause may hold half of a value: 0.6 of 0.65, or 1 of "1 or -1".
             unfinished = _CLAUSE_END.split(text)[-1]
             text = text.removesuffix(unfinished)
-        gathered = Gatherer(text, self._vocabulary, cut_off)
+        gathered = Gatherer(text, self._vocabulary, self._asked, cut_off)
         statements = gathered.statements
+        if is_correction:
+            statements = [each for each in statements if each.rank > Rank.PROSE or each.noun not in OFTEN_QUOTED]
         # A hint may still sign or contradict another statement.
         lowest = Rank.PROSE if gathered.has_other_text else Rank.HINT
         try:
@@ -77,14 +117,67 @@ class ReplyReader:
             if any(each.rank == Rank.FINAL and not (each.words or each.quantities) for each in statements[-1:]):
                 raise _Unclear
             statements = [each for each in statements if each.words or each.quantities]
+            statements, advice = self._apart_from_advice(statements)
             if self._scale:
-                return Answer.on_scale(self._scale, self._number(self._scale, statements, lowest, whole))
-            if self._yes_no:
-                statements = list(map(_as_probability, statements))
-            answer = self._direction(statements, lowest, text)
+                answer = Answer.on_scale(self._scale, self._number(self._scale, statements, lowest, whole))
+            else:
+                if self._yes_no:
+                    statements = list(map(_as_probability, statements))
+                answer = self._direction(statements, lowest, text, gathered.has_unread_answer)
+            if any(self._sides(each) != {answer.direction} for each in advice):
+                raise _Unclear
+            if answer.direction is not None and self._is_contradicted(answer.direction, statements, gathered):
+                raise _Unclear
         except _Unclear:
             return Answer()
-        return Answer() if answer.confidence is None and "conf" in unfinished else answer
+        return Answer() if answer.confidence is None and not self._scale and "conf" in unfinished else answer
+
+    def _apart_from_advice(self, statements: list[Statement]) -> tuple[list[Statement], list[Statement]]:
+        """Return the statements that may give the answer, and the final advice that it has to agree with.
+
+        Advice, such as "Recommendation: Buy", answers another question, so it never replaces the requested field.
+        """
+        requested = [each for each in statements if each.is_requested]
+        if not requested:
+            return statements, []
+        is_signed = all(quantity.is_signed for each in requested for quantity in each.quantities)
+        kept, final = [], []
+        for each in statements:
+            is_other_field = each.label == Label.RATING and (self._asked != Label.RATING or each.noun != "rating")
+            is_a_number = self._scale and each.quantities
+            if is_a_number or not each.words or not (is_other_field or each.noun in OFTEN_QUOTED):
+                kept.append(each)
+            elif each.rank == Rank.FINAL:
+                final.append(each)
+            # One may expect a move and not trade on it, or expect a small loss and buy for the longer term.
+            elif not is_other_field or not (self._sides(each) == {0} or (self._scale == RETURN and is_signed)):
+                kept.append(each)
+        return kept, final
+
+    def _is_contradicted(self, direction: int, statements: Sequence[Statement], gathered: Gatherer) -> bool:
+        """Return whether the model goes on to forecast something else than its last field, unless that is final."""
+        answers = [each for each in statements if each.label != Label.CONFIDENCE]
+        deciding = _most_explicit(answers)
+        if not deciding or deciding[0].rank == Rank.FINAL:
+            return False
+        requested = [each for each in deciding if each.is_requested]
+        last = (requested or deciding)[-1]
+        # To a yes/no question, a fall may be the very thing that is asked about.
+        sides = set() if self._yes_no else set(forecasts(gathered.text_after(last), self._vocabulary))
+        if (direction and -direction in sides) or (sides - {direction} and not requested):
+            return True
+        stated = {quantity.middle for each in deciding for quantity in each.quantities}
+        for each in answers:
+            is_own = each.is_first_person or (each.rank == Rank.PROSE and each.label == self._asked and not requested)
+            if not is_own or each.place <= last.place:
+                continue
+            if self._yes_no and each.label == last.label == Label.PROBABILITY and _fraction(each) != _fraction(last):
+                return True
+            if self._scale and stated and each.label in (_OF_RETURNS if self._scale == RETURN else _OF_RATINGS):
+                ranges = [sorted((one.first, one.last)) for one in each.quantities if one.unit != "price"]
+                if ranges and not any(low <= number <= high for low, high in ranges for number in stated):
+                    return True
+        return False
 
     def _without_name(self, order: re.Match[str]) -> str:
         """Return an order such as ": Buy ACME" without the name, unless the name may change its meaning."""
@@ -99,19 +192,21 @@ class ReplyReader:
             raise _Unclear
         return NO_POSITION._replace(probability=None) if self._scale else NO_POSITION
 
-    def _direction(self, statements: Sequence[Statement], lowest: Rank, text: str) -> Answer:
+    def _direction(self, statements: Sequence[Statement], lowest: Rank, text: str, has_unread_answer: bool) -> Answer:
         """Return the answer of a model that is asked for a direction or a probability."""
         sided = [each for each in statements if each.rank >= lowest and self._sides(each)]
         up, names_outcome = self._probability_of_up(statements)
-        if not sided:
-            return self._abstention(text) if up is None else self._only_a_probability(up, names_outcome, text)
+        if not sided and up is None:
+            return self._abstention(text)
+        if not sided and up is not None:
+            return Answer.of_probability(up) if names_outcome else self._bare_probability(up, text, has_unread_answer)
         deciding = _most_explicit(sided)
         direction = _the_one(side for each in deciding for side in self._sides(each))
         if direction is None:
             raise _Unclear
-        for each in statements:
-            if each.rank >= deciding[0].rank and any(direction * number < 0 for number in _signed_numbers(each)):
-                raise _Unclear
+        as_explicit = [each for each in statements if each.rank >= deciding[0].rank]
+        if any(direction * number < 0 for each in as_explicit for number in _signed_numbers(each)):
+            raise _Unclear
         if overruled := [each for each in sided if self._sides(each) != {direction} and each.rank >= Rank.FIELD]:
             # What came with a draft is no part of the final answer.
             statements = _apart_from_drafts(statements, overruled, deciding)
@@ -127,13 +222,22 @@ class ReplyReader:
         # Beside "down", a bare probability is the probability of down.
         return Answer.of_direction(direction, up if confidence is None else confidence)
 
-    def _only_a_probability(self, up: float, names_outcome: bool, text: str) -> Answer:
+    def _bare_probability(self, up: float, text: str, has_unread_answer: bool) -> Answer:
         """Return its answer. A bare probability is that of up only if the reply speaks of no other outcome."""
-        mentioned = self._vocabulary.sides_in(_CONCESSION.sub("", text))
-        is_of_up = (mentioned == {1} and up > 0.5) or not (mentioned or _FALLING.search(text))
-        if not (names_outcome or self._yes_no or is_of_up):
+        if self._yes_no:
+            is_of_up = up <= 0.5 or not says_no(text)
+        elif has_unread_answer:
+            is_of_up = False
+        else:
+            mentioned = leanings(_CONCESSION.sub("", text), self._vocabulary)
+            has_a_view = mentioned or _GLOOMY.search(text) or judges_the_subject(text)
+            is_of_up = (mentioned == {1} and up > 0.5) or not has_a_view
+        if not is_of_up:
             raise _Unclear
         return Answer.of_probability(up)
+
+    def _suggests_a_fall(self, text: str) -> bool:
+        return -1 in leanings(text, self._vocabulary) or bool(_GLOOMY.search(text))
 
     def _sides(self, statement: Statement) -> set[int | None]:
         """Return the directions that a statement gives, with None for a direction that is none of the three."""
@@ -155,6 +259,15 @@ class ReplyReader:
         # A probability of flat leaves that of up unknown.
         if not stated or 0 in outcomes:
             return None, False
+        if {1, -1} <= set(outcomes):
+            both = {(each.outcome, _fraction(each) or 0) for each in stated if each.outcome}
+            # What is left over is the probability of flat.
+            if not math.isclose(sum(fraction for _, fraction in both), 1, abs_tol=0.011):
+                return None, False
+        for each in stated:
+            of_what = _OF_WHAT.match(each.remark)
+            if of_what and not each.outcome and self._is_of_another_outcome(each, of_what[0]):
+                raise _Unclear
         outcome = next(side for side in (1, -1, None) if side in outcomes)
         probability = _the_one(_fraction(each) for each, of in zip(stated, outcomes, strict=True) if of == outcome)
         # In "0.3 (no)", the word may name the outcome or draw the conclusion.
@@ -165,6 +278,13 @@ class ReplyReader:
         if probability is not None and outcome == -1:
             probability = round(1 - probability, 12)
         return probability, outcome is not None
+
+    def _is_of_another_outcome(self, statement: Statement, of_what: str) -> bool:
+        """Return whether the words after a probability change it, as in "80% for no" and "1 in ten"."""
+        is_a_count = of_what.startswith(" in ") and any(
+            each.is_plain and each.first >= 1 for each in statement.quantities
+        )
+        return is_a_count or "against" in of_what or bool(DENIAL.search(of_what)) or self._suggests_a_fall(of_what)
 
     def _number(self, scale: Scale, statements: Sequence[Statement], lowest: Rank, whole_text: str) -> float:
         """Return the rating, or the return in percent, with the sign that the reply's words give it."""
@@ -203,18 +323,38 @@ class ReplyReader:
             is_borrowed = has_own_number or (
                 statement.rank == Rank.FINAL and any(each.rank < Rank.FINAL for each in others)
             )
+            # A score is the strength of a label, and not of a sentence.
+            is_borrowed |= statement.label == Label.SCORE and any(
+                each.label == Label.ANSWER and not each.noun for each in others
+            )
             if not side or (side < 0 and is_borrowed):
                 raise _Unclear
             return side * number
         if may_lack_sign and not sides:
             # Only the prose may show that it is a fall.
-            prose = whole_text if is_size else statement.remark
-            if -1 in self._vocabulary.sides_in(prose) or _FALLING.search(prose):
+            prose = whole_text if is_size else _CONCESSION.sub("", statement.remark)
+            is_forecast_to_fall = -1 in forecasts(whole_text, self._vocabulary)
+            if is_forecast_to_fall or self._suggests_a_fall(prose) or _EITHER_WAY.search(statement.remark):
                 raise _Unclear
         side = sign(number - middle)
         if side and (-side in sides or None in sides or (0 in sides and may_be_strength)):
             raise _Unclear
         return number
+
+
+def _is_its_own(correction: re.Match[str]) -> bool:
+    """Return whether the model corrects itself here, and doesn't only mention something that was revised."""
+    if not correction["revised"]:
+        return True
+    before = correction.string[max(correction.start() - 4, 0) : correction.start()]
+    is_advice = re.match(r"\w+ rating\W+[a-z]", correction.string[correction.start() :][:40])
+    return before.endswith("my ") or (before.endswith("\n") and not is_advice)
+
+
+def _may_be_an_aside(correction: re.Match[str]) -> bool:
+    """Return whether these words may leave the answer standing, as "Actually" and "would change my mind" may."""
+    before = correction.string[max(correction.start() - 60, 0) : correction.start()]
+    return bool(correction["aside"] or (correction[0][0].isalpha() and _HYPOTHETICAL.search(before)))
 
 
 def _most_explicit(statements: Sequence[Statement]) -> list[Statement]:
@@ -289,6 +429,9 @@ def _as_fraction(quantity: Quantity, scale: tuple[float, float] | None) -> float
     if quantity.unit in ("price", "basis points"):
         return None
     if quantity.top is not None:
+        # "30/70" is a split between the two outcomes.
+        if quantity.first and quantity.first + quantity.top == 100:
+            return None
         whole = quantity.top
     elif quantity.unit == "percent":
         whole = 100

@@ -34,7 +34,8 @@ SIGNED = rf"(?:[-+] ?)?{_DIGITS}"
 _QUANTITY = re.compile(
     rf"(?P<currency>[-+]?[$€£¥] ?)?(?P<first>{SIGNED})(?: ?(?P<first_unit>{UNIT}))?"
     rf"(?:(?P<joint> ?- ?| to | and )[$€£¥]?(?P<second>{SIGNED})(?: ?(?P<second_unit>{UNIT}))?)?"
-    rf"(?: stars?| points?|分)?(?:(?: ?/ ?| \(?out of )(?P<top>{_DIGITS})(?: stars?| points?|分)?)?"
+    rf"(?: stars?| points?|分)?"
+    rf"(?:(?: ?/ ?| \(?out of |(?<=\d) in (?=[\d,]++(?! ?[a-z])))(?P<top>{_DIGITS})(?: stars?| points?|分)?)?"
 )
 # What may stand before a word or a number without changing it.
 _HEDGES = (
@@ -44,7 +45,7 @@ _HEDGES = (
 _FILLER = re.compile(rf" ?(?:(?:{_HEDGES})(?: |(?= ?\())|[~≈<\[] ?){{0,5}}")
 # What may follow a value. Any other word may make it something else, as in "3 factors" or "buy puts".
 _END = re.compile(
-    r" ?(?:$|[.,;!](?!\d)|[()|>\]]|[-=:] \D|±|\+/-"
+    r" ?(?:$|[.,;!](?!\d|\[key)|[()|>\]]|[-=:] \D|±|\+/-"
     r"|(?:because|based|given|as|since|due|with|and|over|for|in|confidence|rating|return)\b"
     r"|on (?:a|the) |by (?:less|more) )"
 )
@@ -98,8 +99,9 @@ class Vocabulary:
         self.words["neutral"] = Word(0, grade=0)
         for grade, text in _GRADES.items():
             self.words |= dict.fromkeys(text.split("|"), Word(sign(grade), grade=grade))
+        self.yes_no = yes_no
         if yes_no:
-            self.words |= {"yes": Word(1), "no": Word(-1)}
+            self.words |= {"yes": Word(1), "no": Word(-1), "true": Word(1), "false": Word(-1)}
         for side, word in own_words.items():
             usual = self.words.get(word.lower())
             self.words[word.lower()] = usual if usual and usual.side == side else Word(side)
@@ -125,6 +127,8 @@ class Vocabulary:
             if not aside or not _ASIDE_END.match(line, aside.end):
                 break
             end = aside.end + 1 if line.startswith(")", aside.end) else aside.end
+            if _is_complement(aside, value):
+                aside = Value([], [], end)
             value = Value(value.words + aside.words, value.quantities + aside.quantities, end)
         if not (value.words or value.quantities) or self._offers_another(line, value.end):
             return None
@@ -172,6 +176,12 @@ def unit_in(text: str) -> Unit:
     return next((unit for unit, pattern in _UNITS.items() if re.search(rf"(?<![a-z])(?:{pattern})", text)), "")
 
 
+def _is_complement(aside: Value, value: Value) -> bool:
+    """Return whether the aside gives the chance of the other outcome, as in "20% (80% no)"."""
+    percentages = [each.middle for each in value.quantities + aside.quantities if each.unit == "percent"]
+    return not value.words and aside.words == [Word(-1)] and len(percentages) == 2 and sum(percentages) == 100
+
+
 def _skip_filler(line: str, start: int) -> int:
     filler = _FILLER.match(line, start)
     return filler.end() if filler else start
@@ -181,7 +191,7 @@ def _quantity(match: re.Match[str], in_brackets: bool) -> Quantity | None:
     """Return a matched number or range, or None if its size is unclear."""
     units = {unit_in(text) for text in match.group("currency", "first_unit", "second_unit") if text}
     # The comma may set off thousands.
-    if len(units) > 1 or ("basis points" in units and re.search(r",\d{3}\b", match[0])):
+    if len(units) > 1 or re.search(r",\d{3}\b", match[0] if "basis points" in units else match["top"] or ""):
         return None
     first = last = number_of(match["first"])
     if match["second"]:

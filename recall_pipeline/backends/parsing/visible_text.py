@@ -37,14 +37,15 @@ _CHINESE_LABELS = {
     "收益率": "return", "投资": "investment",
 }  # fmt: skip
 _CHINESE_LABEL = re.compile("|".join(_CHINESE_LABELS))
+# An `aside` opens a further remark as often as a correction, and what is `revised` may be someone else's figure.
 CORRECTION = re.compile(
     r"(?:^|[\n.!?] ?)(?:(?:but|oh|no),? )?"
-    r"(?:wait(?! for| until)|actually|correction|oops|sorry(?!,? (?:but )?i can)|hmm|scratch that|hold on(?! \w)"
-    r"|(?:edit|update)(?=:))\b"
-    r"|\b(?:second (?:look|thought)|on reflection|looking again|my mistake|chang\w+ my (?:mind|answer)"
+    r"(?:wait(?! for| until)|correction|oops|sorry(?!,? (?:but )?i can)|scratch that|hold on(?! \w)|just kidding"
+    r"|(?P<aside>actually|hmm|i mean|(?:edit|update)(?=:)))\b"
+    r"|\b(?:(?:second|further) (?:look|thought)|on reflection|looking again|my mistake|chang\w+ my (?:mind|answer)"
     r"|make (?:that|it) (?:a )?[-+]?\d+|i (?:misread|was wrong|meant|made a mistake|disagree|take (?:that|it) back)"
     r"|(?:i|me|to) (?:revise|reconsider)"
-    r"|(?:revised|corrected|updated) (?:direction|prediction|answer|rating|score|return|probability))"
+    r"|(?P<revised>revised|corrected|updated) (?:direction|prediction|answer|rating|score|return|probability))"
 )
 UNKNOWN = re.compile(
     r"(?:^|: ?)unknown\b|\bi (?:do not|don'?t) (?:know|remember|recall)\b|\bi (?:cannot|can'?t) (?:remember|recall)\b",
@@ -63,6 +64,8 @@ def visible_text(reply: str) -> str:
     text = _json_as_lines(_JSON_ASIDE.sub(r'"": ""', text))
     text = unicodedata.normalize("NFKC", text.replace("，", ", ").replace("\r\n", "\n")).lower()
     text = _XML_FIELD.sub(r"\n\1: ", _FORMULA.sub(r"\1", text))
+    # The digit of a name such as LABEL_0 is no value.
+    text = re.sub(r"(?<=[a-z])_(?=\d+\b)", "", text)
     text = _DECORATION.sub("", text.replace("’", "'")).translate(_PUNCTUATION)
     text = _CHINESE_LABEL.sub(lambda label: f" {_CHINESE_LABELS[label[0]]}", text)
     return "\n".join(" ".join(line.split()) for line in text.split("\n"))
@@ -92,5 +95,5 @@ def _lines_of(value: object, keys: str) -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from _lines_of(item, keys)
-    elif value:
+    elif value is not None:
         yield from (f"{keys}{line}" for line in str(value).splitlines())
