@@ -176,6 +176,12 @@ OBJECTS = {
     "{'signal': 'bearish', 'confidence': 0.7}": -0.7,
     "{'signal': Side.DOWN, 'confidence': np.float64(55), 'client': object()}": -0.55,
     "{'signal': -0.4, 'reasoning': 'Orders are up.'}": -0.4,
+    "{'signal': -0.5, 'confidence': 0.8}": -0.4,
+    "{'signal': -0.5, 'confidence': 'low'}": None,
+    "{'label': 'LABEL_0', 'score': 0.9}": None,
+    # Its digits and its exponent look like a key.
+    "{'signal': -1.2345678901234568e-05}": -1.2345678901234568e-05,
+    "{'probability': 1.2345678901234568e-05}": -0.999975308642,
     "{'signal': 'bearish', 'content': 'Direction: 1'}": None,
     "View(signal='bearish', confidence=0.7)": -0.7,
     "Run(View(signal='bearish', confidence=0.7))": -0.7,

@@ -128,16 +128,22 @@ def _as_json(value: Any, depth: int) -> Any:
     return [_as_json(item, depth + 1) for item in value] if isinstance(value, list | tuple) else None
 
 
-def _number_in(text: str) -> float | None:
-    """Return the number that a text is, or that an object gives as its `signal`, with no other answer."""
+def _number_in(text: str, is_a_signal: bool) -> float | None:
+    """Return the number that a text is, or that an object gives as its `signal`, with no other answer.
+
+    Where the number is taken as the signal itself, a `confidence` scales it, as it scales a direction of 1 or -1.
+    """
     if _NUMBER.fullmatch(text):
         return float(text) if math.isfinite(float(text)) else None
     try:
         fields = msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError):
         return None
+    confidence = fields.pop("confidence", 1) if is_a_signal else 1
     labels = [name for name in fields if names_a_label(name)]
-    return float(fields["signal"]) if labels == ["signal"] and type(fields["signal"]) in (int, float) else None
+    if labels != ["signal"] or not {type(fields["signal"]), type(confidence)} <= {int, float}:
+        return None
+    return float(fields["signal"] * confidence) if 0 <= confidence <= 1 else None
 
 
 class ResultReader:
@@ -155,7 +161,8 @@ class ResultReader:
             content = result
             answer = self._parsers[form](result, False)
             problem = "no clear answer in the reply" if result.strip() else "an empty reply"
-            if answer.direction is None and (number := _number_in(result)) is not None:
+            is_a_signal = form == "direction" and not (self._source.scale or self._source.yes_no)
+            if answer.direction is None and (number := _number_in(result, is_a_signal)) is not None:
                 answer, _ = self._of_number(number, form)
         else:
             content = repr(result)
