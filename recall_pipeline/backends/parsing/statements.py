@@ -84,7 +84,7 @@ _OWN_WORDS = (
 )
 _HARMLESS = {*_LABEL_OF, *_FINALITY, *_SUMS, *_OWN_WORDS.split("|")}
 _OF_AN_OUTCOME = {"of", "is", "goes", "going"}
-_WRAPPERS = {"result", "response", "output", "data", "assistant"}
+_WRAPPERS = {"result", "response", "output", "data", "assistant", "content", "message", "text"}
 _PAST = r"past|last|so far|yesterday|recent\w*|historical\w*|ytd|year.to.date|trailing|since \d+"
 _OWNERS = (
     r"previous\w*|prior|analysts?|consensus|according|street|example|(?:bull|bear|best|worst) case|draft|initial\w*"
