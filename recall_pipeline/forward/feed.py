@@ -16,13 +16,14 @@ _WHOLE = 0.85
 _MOST, _RECENT_BOOKS, _SAME_SIZE = 0.7, 10, 0.02
 _RECENT_DEADLINES = 30
 _DAY, _WEEK, _CLOCK_CHANGE = pd.Timedelta(days=1), pd.Timedelta(days=7), pd.Timedelta(hours=1)
+_NOTICE = pd.Timedelta(hours=1)
 
 
 @dataclass(frozen=True)
 class Feed:
     """The `date` and the `deadline` of today's rows. Times are in UTC, and are None where the rows give none.
 
-    `partial` says why those rows are not whole. By `quiet_from`, a later row would usually have fallen due.
+    `partial` says why those rows are not whole. `quiet_from` is shortly before the next deadline that is expected.
     """
 
     date: dt.date | None = None
@@ -95,14 +96,17 @@ def _why_partial(study: StudyRows, today: pd.DataFrame, asked: pd.DataFrame | No
 
 
 def _quiet_from(deadlines: pd.Series) -> pd.Timestamp:
-    """Return when the next deadline is expected. Daily rows follow the last weeks, and others the longest gap."""
+    """Return when new rows are overdue, which is while there is still time to write them.
+
+    Daily rows are expected at the deadlines of the last weeks, and others after the longest gap.
+    """
     recent = pd.Series(np.unique(deadlines.dropna())[-_RECENT_DEADLINES:])
     last, gaps = recent.iloc[-1], recent.diff().dropna()
     expected = last + max([_DAY, *gaps])
     if len(gaps) and gaps.median() <= _DAY + _CLOCK_CHANGE:
         repeats = pd.concat([recent + _WEEK, recent + 2 * _WEEK])
         expected = min([expected, *repeats[repeats > last + _CLOCK_CHANGE]])
-    return expected + _CLOCK_CHANGE
+    return expected - _NOTICE
 
 
 def feed_of(study: StudyRows, now: pd.Timestamp, asked: pd.DataFrame | None = None) -> Feed:

@@ -17,7 +17,12 @@ from recall_pipeline.pipeline.asset import AssetContext, AssetOutput, Snapshot, 
 from recall_pipeline.pipeline.dependencies import settings_version
 from recall_pipeline.pipeline.graph import evaluation_rows, forecasts, model_forecast
 from recall_pipeline.pipeline.steps.forward import has_time_left, open_row_count
-from recall_pipeline.pipeline.steps.positions import last_morning, models_to_forecast, withdraw_weights
+from recall_pipeline.pipeline.steps.positions import (
+    last_morning,
+    models_to_forecast,
+    withdraw_expired_weights,
+    withdraw_weights,
+)
 from recall_pipeline.report import positions
 from recall_pipeline.stamps import Stored
 from recall_pipeline.store import Store, digest
@@ -139,7 +144,8 @@ def show_forecasts(instance: dg.DagsterInstance, names: Names, store: Store) -> 
 
 
 def follow_forecasts(context: dg.SensorEvaluationContext, study: StudyResource) -> dg.SensorResult:
-    """Shows a forecast that was made outside Dagster, and fails a check when the feed goes quiet. Starts no run."""
+    """Shows a forecast that was made outside Dagster, blanks expired weights, and fails a check on a quiet feed."""
+    withdraw_expired_weights(study.store)
     page, key = _page(study.store), study.names.key(forecasts.name)
     version = digest(page.notes, page.checks)
     if version != context.cursor and not is_forecasting(context.instance):

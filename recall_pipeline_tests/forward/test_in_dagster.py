@@ -7,7 +7,7 @@ from recall_pipeline.pipeline.asset import AssetContext, Snapshot
 from recall_pipeline.pipeline.graph import is_published
 from recall_pipeline.store import Store
 from recall_pipeline_tests.support.common import loaded, stored_result
-from recall_pipeline_tests.support.forward import SUBJECTS, Market
+from recall_pipeline_tests.support.forward import SUBJECTS, Market, at
 
 
 def test_a_users_asset_loads_the_forecasts_and_the_report_of_the_same_run_has_their_seal(tmp_path, server):
@@ -44,3 +44,18 @@ def test_a_forecast_that_lands_as_a_run_ends_fails_neither(tmp_path, server, mon
     monkeypatch.setattr(launch, "launch", launch_then_forecast)
     assert main(["run", str(market.study), "--out", str(market.out)]) == 0
     assert market.ledger()["hash"].iloc[-1] in (market.out / "report.html").read_text()
+
+
+def test_the_sensor_blanks_weights_once_their_deadline_has_passed(tmp_path, server):
+    market = Market(tmp_path, server)
+    server.models["m"] = market.model(0.2)
+    market.write(market.rows_with(10, 1))
+    market.forecast(10)
+    defs, name = build_defs(market.study, market.out).get_repository_def(), "follow_forecasts"
+    for number, weights in [(10, SUBJECTS), (11, 0)]:
+        with (
+            at(number),
+            dg.build_sensor_context(dg.DagsterInstance.ephemeral(), repository_def=defs, sensor_name=name) as context,
+        ):
+            defs.get_sensor_def(name).evaluate_tick(context)
+        assert market.forecasts()["weight"].count() == weights

@@ -174,14 +174,18 @@ def _write(store: Store, morning: Morning | None, table: pd.DataFrame) -> list[P
 
 
 def withdraw_expired_weights(store: Store) -> None:
-    """Blank the weights whose deadlines have passed, so that a forecast which is killed leaves none behind."""
-    if not (store.root / forecast_file.FILE).exists():
+    """Blank the weights whose deadlines have passed, so that none outlasts a killed forecast or a quiet feed."""
+    path = store.root / forecast_file.FILE
+    if not path.exists():
         return
     with store.lock("positions"):
         table = last_morning(store)[1]
         weights = table["weight"].where(table["deadline"] >= utc_now().tz_localize("UTC"))
-        if table.empty or not weights.equals(table["weight"]):
-            _write(store, None, table.assign(weight=weights))
+        has_lost_its_table = table.empty and len(path.read_bytes().splitlines()) > 1
+        if not has_lost_its_table and weights.count() == table["weight"].count():
+            return
+        _write(store, None, table.assign(weight=weights))
+    show_in_report(store)
 
 
 def withdraw_weights(store: Store, problem: str, exit_code: int) -> None:
