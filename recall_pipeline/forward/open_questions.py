@@ -73,14 +73,22 @@ class OpenQuestions:
         return cls(ledger, kept, rows, source, version, sees_present)
 
     def recorded(self) -> pd.DataFrame:
-        """Return each open row with the ledger's first signal for it, or else its blank. With neither, NaT and NaN."""
+        """Return each open row with the ledger's first signal for it, or else its blank. With neither, NaT and NaN.
+
+        While a row can be traded, only an answer to its present question will do. It `is_second` if the question has
+        changed since an earlier answer, and that one is still the one that is scored.
+        """
         lines = self.ledger.lines(self.source.id, self.kept.lines["date"])
         lines = with_row_keys(lines[self.version.gave(lines)], self.kept)
-        lines = lines.sort_values("signal", key=pd.isna, kind="stable").drop_duplicates("row_key")
-        fields = ["row_key", *ANSWER, "answered_at", "is_timely", "sees_present"]
+        ahead = self.rows[_seconds(self.rows["deadline"]) >= math.floor(time.time())]
+        present = lines["row_key"].map(self.rows.set_index("row_key")["question"])
+        lines = lines.assign(is_changed=lines["question"] != present, is_blank=lines["signal"].isna())
+        lines = lines[~(lines["is_changed"] & lines["row_key"].isin(ahead["row_key"]))]
+        lines = lines.sort_values(["is_blank", "is_changed"], kind="stable").drop_duplicates("row_key")
+        fields = ["row_key", *ANSWER, "answered_at", "is_timely", "sees_present", "is_second"]
         rows = self.rows.merge(lines[fields], how="left", on="row_key")
         is_timely = rows["is_timely"].eq(True) & (rows["answered_at"] <= rows["deadline"])
-        return rows.assign(is_timely=is_timely, sees_present=rows["sees_present"].eq(True))
+        return rows.assign(is_timely=is_timely, **rows[["sees_present", "is_second"]].eq(True))
 
     def record(self, answers: pd.DataFrame) -> None:
         """Record these answers, which have a `row_id`, `cites_web` and the columns of ANSWER."""

@@ -11,7 +11,7 @@ from recall_pipeline.forward.feed import feed_of
 from recall_pipeline.forward.open_questions import OpenQuestions
 from recall_pipeline.results.forecasts import reasons_not_to_ask
 from recall_pipeline.results.types import ModelResult, Result
-from recall_pipeline_tests.support.common import listed, loaded, wait_until
+from recall_pipeline_tests.support.common import listed, loaded, records_of, results_of, wait_until
 from recall_pipeline_tests.support.forward import SUBJECTS, Market, at, day, study_rows
 from recall_pipeline_tests.support.stand_in import Pretender
 
@@ -211,10 +211,10 @@ def test_a_partial_feed_is_told_from_a_small_one(sizes, unresolved, is_partial):
     assert bool(feed.partial) == is_partial
 
 
-@pytest.mark.parametrize(("last", "quiet_from"), [("2024-01-23", "2024-01-25"), ("2024-01-26", "2024-01-30")])
-def test_the_feed_is_quiet_once_the_next_weekdays_deadline_has_passed(last, quiet_from):
+@pytest.mark.parametrize(("last", "quiet_from"), [("2024-01-23", "2024-01-24"), ("2024-01-26", "2024-01-29")])
+def test_the_feed_is_quiet_an_hour_before_the_next_weekdays_deadline(last, quiet_from):
     rows = [{"prompt": "x", "date": str(each.date()), "return": None} for each in pd.bdate_range("2024-01-02", last)]
-    assert str(feed_of(study_rows(rows), pd.Timestamp(last)).quiet_from) == f"{quiet_from} 00:59:59"
+    assert str(feed_of(study_rows(rows), pd.Timestamp(last)).quiet_from) == f"{quiet_from} 22:59:59"
 
 
 def test_a_partial_book_behind_a_whole_one_is_a_partial_feed():
@@ -250,3 +250,27 @@ def test_a_frozen_feed_gives_no_weights(market, capsys):
     market.forecast(5, "--json", code=2)
     assert "may be frozen" in json.loads(capsys.readouterr().out)["problems"][0]
     assert market.forecasts()["weight"].count() == 0
+
+
+def test_a_corrected_prompt_is_asked_again_for_the_order_and_the_first_answer_is_scored(market, server, capsys):
+    server.models["m"] = Pretender(lambda prompt: -1 if "wrong" in prompt or "S1 " in prompt else 1, logprobs=None)
+    rows = market.rows_with(5, 1)
+    market.write([*rows[:-1], rows[-1] | {"prompt": "News of S9 with a wrong price"}])
+    market.forecast(5)
+    assert market.forecasts()["weight"].iloc[-1] < 0
+    market.write(rows)
+    market.forecast(5)
+    assert market.forecasts()["weight"].iloc[-1] > 0
+    assert "1 open row has changed" in capsys.readouterr().out
+    assert len(market.asked()) == SUBJECTS + 1
+    market.write(market.rows_with(6))
+    assert results_of(market.study)[1]["m"].live.counts.repeated == 1
+    assert records_of(market.folder, "m")["signal"].iloc[-1] < 0
+
+
+def test_a_day_of_unreadable_replies_to_undated_prompts_is_not_sealed_again(market, server):
+    for number, model, code in [(5, Pretender(lambda _: "Who knows?", logprobs=None), 1), (6, market.model(0), 0)]:
+        server.models["searcher"] = model
+        rows = [row | {"prompt": f"News of {row['subject']} today"} for row in market.rows_with(number, 1)]
+        market.write(rows, models=listed(searcher="live"))
+        market.forecast(number, code=code)

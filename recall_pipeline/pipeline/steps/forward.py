@@ -124,7 +124,7 @@ class OpenQuestioning:
         """
         assert self.runner
         stored = self.runner.answers(self.questions.unanswered(), fetch=False)
-        if not (stored["cites_web"] | (stored["signal"].notna() & self.questions.sees_present)).any():
+        if not (stored["cites_web"] | ((stored["status"] == "replied") & self.questions.sees_present)).any():
             return self
         deadlines = sorted(map(str, self.questions.rows["deadline"].unique()))
         source, store = self.questions.source, self.context.store
@@ -173,6 +173,11 @@ class OpenQuestioning:
             answers = questions.recorded().loc[lambda rows: rows["prompt"] != ""]
         if will_move_to_next_return(questions.kept.study, answers[is_live(answers) & answers["sees_present"]]):
             notes.append(_NEXT_RETURN)
+        if changed := int((is_live(answers) & answers["is_second"]).sum()):
+            notes.append(
+                f"The question of {count(changed, 'open row')} has changed since it was first answered. The weights "
+                "use the new answer, and the live record scores the first."
+            )
         seal, lines = questions.ledger.last_seal()
         attempt = Attempt(notes=notes, seal=seal, lines=lines)
         if error:
