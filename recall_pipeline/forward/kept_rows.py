@@ -45,6 +45,11 @@ def question_hashes(source: Source, rows: pd.DataFrame) -> pd.Series:
     return pd.Series(hashes, rows.index, "str")
 
 
+def worded_for_any_rows(source: Source) -> list[Source]:
+    """Return the source as it would be fitted to each kind of rows."""
+    return [source.for_rows(has_flat, yes_no) for has_flat in (False, True) for yes_no in (False, True)]
+
+
 def _is_among(these: pd.DataFrame, others: pd.DataFrame, key: list[str]) -> np.ndarray:
     both = these[key].merge(others[key].drop_duplicates(), how="left", indicator=True)
     return (both["_merge"] == "both").to_numpy()
@@ -123,14 +128,16 @@ class KeptRows:
         """Return these with the rows of the ledger's `answers` that have no line here, where the study has them.
 
         A ledger of format 3 kept no questions. Its rows are found by the hash of a question that one of `sources`
-        would put, or else as the only market row of their subject and date.
+        would put, with or without its own wording, or else as the only market row of their subject and date.
         """
         lacking = answers.loc[~_is_among(answers, self.lines, QUESTION_KEY), QUESTION_KEY].drop_duplicates()
         rows = self.study.table[self.study.table["date"].isin(lacking["date"].unique())]
         if rows.empty:
             return self
         kept = self
-        wordings = [source.for_rows(False, yes_no) for source in sources for yes_no in (False, True)]
+        plain = {"system_prompt": None, "prompt_template": None}
+        known = [each for source in sources for each in (source, source.model_copy(update=plain))]
+        wordings = [each for source in known for each in worded_for_any_rows(source)]
         for wording, source in {to_json(each.wording()).decode(): each for each in wordings}.items():
             asked = rows.assign(question=question_hashes(source, rows), wording=wording)
             kept = kept.with_questions(asked[_is_among(asked, lacking, QUESTION_KEY)])

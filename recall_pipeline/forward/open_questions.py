@@ -17,7 +17,7 @@ from recall_pipeline.forward.kept_rows import KeptRows, keep_questions, question
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.live_rows import ANSWER, with_row_keys
 from recall_pipeline.forward.matching import StudyRows
-from recall_pipeline.forward.versions import ModelVersion
+from recall_pipeline.forward.versions import LEDGER_FIELDS, ModelVersion
 from recall_pipeline.study.sources import Source
 
 # Rows that are past their deadline are given up after this long with no reply.
@@ -94,7 +94,8 @@ class OpenQuestions:
         """Record these answers, which have a `row_id`, `cites_web` and the columns of ANSWER."""
         lines = self.rows.merge(answers[["row_id", "cites_web", *ANSWER]], on="row_id")
         sees_present = lines["cites_web"] | self.sees_present
-        self.ledger.append(lines.assign(model=self.source.id, sees_present=sees_present, **self.version._asdict()))
+        version = {name: getattr(self.version, name) for name in LEDGER_FIELDS}
+        self.ledger.append(lines.assign(model=self.source.id, sees_present=sees_present, **version))
 
     def unanswered(self) -> pd.DataFrame:
         """Return the questions that have no signal in the ledger, with the earliest deadline first."""

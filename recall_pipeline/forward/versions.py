@@ -7,10 +7,13 @@ import pandas as pd
 
 from recall_pipeline.backends.protocol import Abilities
 from recall_pipeline.backends.registry import kind_of
-from recall_pipeline.store import digest
+from recall_pipeline.forward.kept_rows import QUESTION_KEY, KeptRows, worded_for_any_rows
+from recall_pipeline.store import digest, to_json
 from recall_pipeline.study.model_names import same_model, snapshot_day
 from recall_pipeline.study.models import Model
 from recall_pipeline.study.sources import Source
+
+LEDGER_FIELDS = ["answered_as", "revision", "code", "wording"]
 
 
 def may_see_the_present(model: Model) -> bool:
@@ -20,15 +23,17 @@ def may_see_the_present(model: Model) -> bool:
 
 
 class ModelVersion(NamedTuple):
-    """These are fields of the ledger. `code` and `wording` are hashes, and a line of format 3 has neither.
+    """All but `alias` are fields of the ledger. `code` and `wording` are hashes, and a line of format 3 has neither.
 
     `code` covers only what a Python model's function can run, where its `revision` covers its whole files.
+    `alias` is a gateway's own name for the model, which format 3 wrote in the place of `answered_as`.
     """
 
     answered_as: str
     revision: str
     code: str
     wording: str
+    alias: str = ""
 
     @classmethod
     def of(cls, source: Source, abilities: Abilities | None, lines: pd.DataFrame) -> "ModelVersion":
@@ -45,12 +50,13 @@ class ModelVersion(NamedTuple):
         elif len(lines):
             answered_as, revision = lines[["answered_as", "revision"]].iloc[-1]
         if kind_of(source).is_remote:  # A server shows only a name, so only the user can tell its weights apart.
-            revision = source.revision or ""
+            alias = revision if abilities else source.name
+            return cls(answered_as, source.revision or "", "", wording, alias)
         return cls(answered_as, revision, "", wording)
 
     def gave(self, lines: pd.DataFrame) -> pd.Series:
         """Return which of one id's lines of the ledger this version gave."""
-        has_name = pd.Series(False, lines.index)
+        has_name = (lines["answered_as"] == self.alias) & (lines["wording"] == "")
         for name in lines["answered_as"].unique():
             is_named = lines["answered_as"] == name
             if same_model(name, self.answered_as) or snapshot_day(name, self.answered_as):
@@ -71,10 +77,21 @@ class ModelVersion(NamedTuple):
         return "earlier code" if self.revision.startswith("code-") else "an earlier revision"
 
 
+def with_other_wordings(lines: pd.DataFrame, kept: KeptRows, source: Source) -> pd.DataFrame:
+    """Return one id's lines, with a `wording` for those of format 3 that were provably not worded as `source` is.
+
+    The proof is that another known wording gives the line's hash. Where none does, its prompt may have been restated.
+    """
+    own = [to_json(each.wording()).decode() for each in worded_for_any_rows(source)]
+    others = kept.lines[~kept.lines["wording"].isin([*own, ""])].drop_duplicates(QUESTION_KEY)
+    found = lines[QUESTION_KEY].merge(others, how="left", on=QUESTION_KEY)["wording"].set_axis(lines.index)
+    return lines.assign(wording=lines["wording"].mask((lines["wording"] == "") & found.notna(), found))
+
+
 def by_version(lines: pd.DataFrame) -> Iterator[tuple[ModelVersion, pd.DataFrame]]:
     """Yield each version among one id's lines, with its own lines. The latest comes first."""
     while len(lines):
-        version = ModelVersion(*lines[list(ModelVersion._fields)].iloc[-1])
+        version = ModelVersion(*lines[LEDGER_FIELDS].iloc[-1])
         is_own = version.gave(lines)
         yield version, lines[is_own]
         lines = lines[~is_own]

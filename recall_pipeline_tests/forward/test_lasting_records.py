@@ -6,10 +6,13 @@ import shutil
 import pandas as pd
 import pytest
 
+from recall_pipeline.backends.protocol import Abilities
 from recall_pipeline.cli.main import main
+from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.versions import ModelVersion
+from recall_pipeline.store import Store
 from recall_pipeline.study.python_code import find_code
-from recall_pipeline_tests.support.common import DATA, listed, results_of
+from recall_pipeline_tests.support.common import DATA, listed, loaded, results_of
 from recall_pipeline_tests.support.forward import SUBJECTS, Market, at
 
 AGENT = """
@@ -131,3 +134,30 @@ def test_a_ledger_of_format_3_keeps_its_seal_grows_and_loses_no_answer(tmp_path)
     (folder / "rows.jsonl").write_text("".join([*rows[:-3], new.replace("null", "1")]))
     live = results_of(study)[1]["m"].live
     assert (live.rows, live.counts.late, live.counts.missing) == (3, 1, 0)
+
+
+def test_lines_of_format_3_that_name_a_gateways_alias_stay_with_its_model(tmp_path, server):
+    market = Market(tmp_path, server)
+    market.write([], models=listed(fast="2023-01-01"))
+    source = loaded(market.study).models["fast"].source
+    version = ModelVersion.of(source, Abilities("none", "", revision="fast", answered_as="real"), pd.DataFrame())
+    lines = pd.DataFrame({"answered_as": ["fast", "other", "real"], "wording": ["", "", version.wording]})
+    lines = lines.assign(revision="", code="", answered_at=pd.Timestamp("2024-03-01"))
+    assert version.gave(lines).tolist() == [True, False, True]
+    assert ModelVersion.of(source, None, lines).gave(lines).tolist() == [True, False, True]
+
+
+def test_answers_of_format_3_to_another_system_prompt_are_an_earlier_record(tmp_path, server):
+    market = Market(tmp_path, server)
+    server.models["m"] = market.model(0.2)
+    market.write(market.rows_with(5, 1), models=listed(m="2023-01-01"))
+    market.forecast(5)
+    ledger = Ledger.of(Store.at(market.out))
+    lines = ledger.lines().assign(wording="")
+    shutil.rmtree(market.out / "ledger")
+    with at(5):
+        Ledger.of(ledger.store).append(lines)
+    market.write(market.rows_with(6), models=[listed(m="2023-01-01")[0] | {"system_prompt": "Be bold."}])
+    result = results_of(market.study)[0]
+    assert result.models[0].live is None
+    assert [(each.what, each.live.rows) for each in result.ledger.earlier] == [("earlier wording", SUBJECTS)]

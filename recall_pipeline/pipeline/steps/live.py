@@ -13,7 +13,7 @@ from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.live_record import EarlierRecord, LedgerSummary, LiveRecord, live_panel, live_record
 from recall_pipeline.forward.live_rows import LiveAnswers, live_answers
 from recall_pipeline.forward.matching import StudyRows
-from recall_pipeline.forward.versions import ModelVersion, by_version, may_see_the_present
+from recall_pipeline.forward.versions import ModelVersion, by_version, may_see_the_present, with_other_wordings
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.pipeline.asset import AssetContext
 from recall_pipeline.pipeline.steps.shared_inputs import IMPORTED_OPEN_ANSWERS, OPEN_ROWS, rows_and_panel
@@ -102,6 +102,7 @@ def live_test(context: AssetContext, evaluation_rows: Stored | None, evaluations
         lines = _lines_of(ledger, model_id, model, found)
         if model:
             version = ModelVersion.of(model.source, found.abilities if found else None, lines)
+            lines = with_other_wordings(lines, kept, model.source)
             is_own = version.gave(lines)
             if is_own.any() or len(stated[model_id]):
                 answers[model_id] = live_answers(lines[is_own], kept, stated[model_id])
