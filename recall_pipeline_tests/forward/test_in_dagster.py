@@ -3,6 +3,8 @@ import pandas as pd
 
 from recall_pipeline.cli.main import main
 from recall_pipeline.orchestration import build_defs
+from recall_pipeline.orchestration.mornings import follow_forecasts
+from recall_pipeline.orchestration.resources import StudyResource
 from recall_pipeline.pipeline.asset import AssetContext, Snapshot
 from recall_pipeline.pipeline.graph import is_published
 from recall_pipeline.store import Store
@@ -51,11 +53,8 @@ def test_the_sensor_blanks_weights_once_their_deadline_has_passed(tmp_path, serv
     server.models["m"] = market.model(0.2)
     market.write(market.rows_with(10, 1))
     market.forecast(10)
-    defs, name = build_defs(market.study, market.out).get_repository_def(), "follow_forecasts"
+    study = StudyResource(study=str(market.study), out=str(market.out))
     for number, weights in [(10, SUBJECTS), (11, 0)]:
-        with (
-            at(number),
-            dg.build_sensor_context(dg.DagsterInstance.ephemeral(), repository_def=defs, sensor_name=name) as context,
-        ):
-            defs.get_sensor_def(name).evaluate_tick(context)
+        with at(number), dg.build_sensor_context(dg.DagsterInstance.ephemeral()) as context:
+            follow_forecasts(context, study)
         assert market.forecasts()["weight"].count() == weights

@@ -50,7 +50,7 @@ def judged(mornings, final, blank=(), hour=0, sees_present=False, zones=("UTC", 
 
 def test_a_market_row_keeps_its_first_answer_whatever_its_prompt_becomes():
     first, second, third = (headline("A", text) for text in ("41.0", "40.8", "20.4"))
-    assert judged([[first], [second]], resolved([third])) == ([1], LiveCounts(), 1)
+    assert judged([[first], [second]], resolved([third])) == ([1], LiveCounts(repeated=1), 2)
 
 
 def test_a_yes_no_question_is_its_wording_even_before_the_first_outcome_shows_that_it_is_one():
