@@ -83,4 +83,6 @@ class RankingEntry(ModelSignal):
             clean |= self.live
             eve_of_first = timeline.earliest[self.live].min().item() - dt.timedelta(days=1)
             cutoff = eve_of_first if self.live_only else min(cutoff, eve_of_first)
-        return replace(self, backtest=self.backtest.restricted_to(clean), cutoff=replace(self.cutoff, cutoff=cutoff))
+        # A model that sees the present may have read part of a row's `return` before it answered.
+        backtest = self.on_live_panel if self.live_only else self.backtest
+        return replace(self, backtest=backtest.restricted_to(clean), cutoff=replace(self.cutoff, cutoff=cutoff))

@@ -268,3 +268,15 @@ def test_answers_recorded_elsewhere_are_live_by_the_users_word_or_by_the_ledger(
     live = stored_result(market.out)[1]["agent"].live
     assert (live.rows, live.counts.stated, live.counts.repeated) == (590, 500, 10)
     assert abs(live.ic.value) < 0.1
+
+
+def test_a_model_that_reads_the_overnight_gap_is_ranked_on_the_returns_of_its_live_record(market, server):
+    server.models["m"] = market.model(0.9)
+    sessions = np.random.default_rng(2).normal(0, 0.02, len(market.rows))
+    market.rows = [row | {"tradable_return": each} for row, each in zip(market.rows, sessions, strict=True)]
+    market.write(market.rows_with(1, 20), models=listed(m="live"))
+    market.forecast(1)
+    market.write(market.rows_with(21))
+    line = results_of(market.study)[1]["m"]
+    assert (line.status, "not-better-than-baseline" in line.warnings) == ("ranked", True)
+    assert line.clean.ic.value == pytest.approx(line.live.ic.value)
