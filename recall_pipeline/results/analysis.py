@@ -178,7 +178,8 @@ def _with_trading(
     by_timing = board is not None and board.measure == "timing" and analysis.across_subjects
     if by_timing and analysis.costs:
         analysis = replace(analysis, timing_costs=costs(held.of_the_market(), period))
-    if returns and (found := tradable_figures(clean, traded := returns.backtest(held), returns)):
+    stated = CleanSignal(entry.backtest.restricted_to(held.asked), period) if entry.live_only else clean
+    if returns and (found := tradable_figures(stated, traded := returns.backtest(held), returns)):
         if by_timing:
             found = replace(found, timing_costs=costs(traded.of_the_market(), period))
         if board and line.rank and board.places[line.rank - 1].beats_baseline:

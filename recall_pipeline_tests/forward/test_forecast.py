@@ -280,3 +280,4 @@ def test_a_model_that_reads_the_overnight_gap_is_ranked_on_the_returns_of_its_li
     line = results_of(market.study)[1]["m"]
     assert (line.status, "not-better-than-baseline" in line.warnings) == ("ranked", True)
     assert line.clean.ic.value == pytest.approx(line.live.ic.value)
+    assert line.analysis.tradable.stated_ic.value > 0.7
