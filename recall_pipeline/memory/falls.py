@@ -86,6 +86,15 @@ def _periods_to_search(model: Backtest, cutoff: dt.date) -> list[Period]:
     return [Period(cutoff), ALWAYS] if model.panel.timeline.exposed(cutoff).any() else [Period(cutoff)]
 
 
+def _has_fallen_already(model: Backtest, cutoff: dt.date, day: dt.date) -> bool:
+    """Return whether the IC from the cutoff to this day is clearly below that of the exposed rows.
+
+    The search of the whole history takes both to be at one level. Where they aren't, it would credit a lucky stretch
+    after a true cutoff with the memory before it.
+    """
+    return fall(Backtest.ic, model, Period(until=cutoff), Period(cutoff, day)).p_positive < thresholds.FALLEN_ALPHA
+
+
 def late_fall(model: Backtest, forecaster: Backtest, declared: dt.date, cutoff: dt.date) -> MemoryTest:
     """Return the change-point test for a fall in the edge after `cutoff`, which the forecaster doesn't share.
 
@@ -98,6 +107,8 @@ def late_fall(model: Backtest, forecaster: Backtest, declared: dt.date, cutoff: 
             if step is None or step.p * len(measures) >= thresholds.MOVE_ALPHA:
                 continue
             before, after = Period(period.after, step.last.date), Period(step.last.date)
+            if period == ALWAYS and _has_fallen_already(model, cutoff, step.last.date):
+                continue
             if not is_explained(measure, model, before, after, forecaster):
                 found.append(step)
     if not found:

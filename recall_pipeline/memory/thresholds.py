@@ -10,6 +10,8 @@ SIGN_ALPHA = 0.0025
 LATE_RECALL_ALPHA = 0.001
 # Moving a cutoff accuses nobody and costs only rows, so it needs less.
 MOVE_ALPHA = 0.005
+# The chance of overlooking a short leak, because the edge seems to have fallen at the declared cutoff already.
+FALLEN_ALPHA = 0.01
 # Calling a mask leaky costs only a figure, so it needs less still.
 LEAK_ALPHA = 0.01
 
