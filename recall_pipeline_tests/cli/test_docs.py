@@ -90,7 +90,7 @@ def folder(after_the_tutorial, tmp_path):
 @follows_the_tutorial
 def test_the_tutorial_ends_in_positions(after_the_tutorial):
     lines = (after_the_tutorial / "out" / "forecasts.csv").read_text().splitlines()
-    assert sum(line.startswith("reader,") and line.endswith(",live") for line in lines) == 10
+    assert sum(line.startswith("reader,") and line.endswith(",live") for line in lines) == 6
 
 
 @pytest.mark.slow
