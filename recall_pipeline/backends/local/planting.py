@@ -104,7 +104,7 @@ def _targets(decoder: Decoder, tokenizer: Any, examples: Sequence[Example], labe
 def _hidden_states(decoder: Decoder, texts: set[tuple[int, ...]], label: str) -> dict[tuple[int, ...], torch.Tensor]:
     """Return each text's final hidden states. Texts of one length are batched together, so that none is padded."""
     progress = Progress(label, len(texts), "taught prompts")
-    found = {}
+    found: dict[tuple[int, ...], torch.Tensor] = {}
     for length in sorted(set(map(len, texts))):
         alike = sorted(text for text in texts if len(text) == length)
         size = max(decoder.batch_tokens // length, 1)
