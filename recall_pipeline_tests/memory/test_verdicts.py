@@ -249,3 +249,14 @@ def test_a_cutoff_is_moved_no_further_than_the_answers_that_are_not_live(live_da
     # Answers that were given after their outcomes may have leaked, whenever the live ones began.
     assert as_live.cutoff.cutoff == (world.day(250) if live_days == 150 else model.cutoff.cutoff)
     assert as_live.signs == ["late-fall"]
+
+
+def test_lucky_timing_after_a_true_cutoff_is_not_credited_with_the_memory_before_it():
+    def is_moved(seed):
+        world = World(Design(dates=300, subjects=10, market=0.5, forecaster_skill=0), seed)
+        market = world.timeline.moment_means(world.news)[world.step]
+        picks = np.where(world.step < 100, world.news - market, 0)
+        signal = picks + np.where(world.step < 112, 2 * market, 0) + world.noise(0.5)
+        return world.model("m", 100, signal).cutoff.cutoff > world.day(100)
+
+    assert sum(map(is_moved, range(20))) <= 3  # Without the rule, most are.
