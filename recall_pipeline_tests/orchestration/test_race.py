@@ -61,7 +61,9 @@ def test_a_race_from_check_to_the_report_and_on_to_a_newcomer(study, server, tmp
     result, found = results_of(path)
     assert [model.model for model in result.ranked] == ["m9", "m8", "m7"]
     assert sorted(calls(server).values()) == [20 * 2] * 5 + [40 * 2] * 2 + [2 * len(ROWS)] * 3
-    assert (len(server.seen), full >= FULL_RUN) == (quoted, True)
+    # Each leader proves to have some unreadable replies, and is then probed once for a schema. No quote foresees that.
+    schema_probes = sum("response_format" in seen.body for seen in server.seen)
+    assert (len(server.seen) - schema_probes, schema_probes, full >= FULL_RUN) == (quoted, 3, True)
     assert re.fullmatch(
         r"it left the race in round 1, after 20 of its 80 clean dates, [01]\.\d+ behind m9 .*", found["m0"].reason
     )
