@@ -131,7 +131,7 @@ class EarlierWording:
         if self.reworded:
             yield (
                 f"The prompt has changed in {counted(len(self.reworded), 'row(s)')} that {self.path} had as open, "
-                f"such as {abridged(self.reworded, 3)}. An answer to the earlier prompt still stands. "
+                f"such as {abridged(self.reworded, 3)}. The live record keeps any answer to the earlier prompt. "
                 "Restated closes, a late text or another option can be the cause."
             )
 

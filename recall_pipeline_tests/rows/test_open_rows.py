@@ -152,7 +152,7 @@ def test_a_prompt_keeps_its_wording_through_rounding_but_not_through_a_correctio
     longer = WEEK.replace(",13,", f",{restated},") + "2024-04-01,15,25\n"
     later = rows("p.csv --open --subject A", {"p.csv": longer})
     assert (later[1]["prompt"] == morning[1]["prompt"]) == is_kept
-    assert ("such as A 2024-03-28. An answer to the earlier prompt no longer counts" in rows.printed) != is_kept
+    assert ("such as A 2024-03-28. The live record keeps any answer" in rows.printed) != is_kept
 
 
 def test_a_file_that_this_command_did_not_write_is_replaced(rows):
