@@ -44,6 +44,7 @@ def test_functions_and_a_data_frame_make_a_study_that_buys_each_reply_once(tmp_p
     assert not list(tmp_path.glob("*.toml"))
 
 
+@pytest.mark.slow
 def test_it_shares_the_command_s_cache_and_shows_a_whole_reply_with_no_server(tmp_path, server):
     rows = made_up_rows(180)
     server.models["m"] = skilled(rows, 0.5)

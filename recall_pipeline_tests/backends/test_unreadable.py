@@ -64,6 +64,7 @@ def test_the_sample_waits_for_the_budget_and_holds_up_no_other_row(server, tmp_p
     assert sorted(rows_asked(server)) == sorted(PROMPTS)
 
 
+@pytest.mark.slow
 def test_a_study_goes_on_without_it_and_shows_the_reply(server, tmp_path):
     server.models["rambler"] = RAMBLER
     result, found = results_of(hosted_study(tmp_path, server, made_up_rows(170), recall={"max_rows": 20}))

@@ -37,6 +37,7 @@ def outputs(folder):
     return [(folder / name).read_bytes() for name in ("top3.md", "summary.csv", "records.parquet", "report.html")]
 
 
+@pytest.mark.slow
 def test_one_failure_stops_no_other_and_no_key_is_written(tmp_path, server):
     models = [{"id": name, "provider": "lab", "cutoff": CUTOFF} for name in ("leaky", "m")]
     server.models["leaky"] = Pretender()
@@ -88,6 +89,7 @@ def test_a_run_over_budget_is_refused_before_it_spends(tmp_path, server, capsys)
     assert len(server.seen) == 2 * 4
 
 
+@pytest.mark.slow
 def test_a_trial_is_kept_apart_and_its_replies_are_used_again(tmp_path, server, capsys):
     hosted_study(tmp_path, server, ROWS)
     assert main(["run", "--limit", "20"]) == 0
@@ -98,6 +100,7 @@ def test_a_trial_is_kept_apart_and_its_replies_are_used_again(tmp_path, server, 
     assert len(server.seen) == 4 + 170
 
 
+@pytest.mark.slow
 def test_a_manifest_repeats_a_run_and_refuses_changed_inputs(tmp_path, server, capsys):
     study = hosted_study(tmp_path / "study", server, ROWS)
     repeat = ["run", "--from-manifest", "out/manifest.json", "--out", "again"]
@@ -138,6 +141,7 @@ def test_providers_run_side_by_side_each_with_its_own_key(tmp_path, server):
     assert [Counter(seen.key for seen in each.seen) for each in (server, other)] == [{KEY: 344}, {None: 344}]
 
 
+@pytest.mark.slow
 def test_a_newer_model_behind_the_name_is_never_crowned(tmp_path, server, capsys):
     hosted_study(tmp_path, server, ROWS)
     assert main(["run"]) == 0
@@ -154,6 +158,7 @@ def test_a_newer_model_behind_the_name_is_never_crowned(tmp_path, server, capsys
     assert "outdated" not in (tmp_path / "out" / "top3.md").read_text() + (tmp_path / "out" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_refused_row_is_asked_once_more_each_run_and_stands_if_the_server_is_down(tmp_path, server):
     hosted_study(tmp_path, server, ROWS)
     server.fault = lambda seen: (
@@ -184,6 +189,7 @@ def test_check_quotes_what_the_report_then_gives(tmp_path, server, capsys):
     assert "m (answered as m-snapshot)" in (tmp_path / "out" / "top3.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_corrected_cutoff_of_the_answering_name_is_followed(tmp_path, server):
     server.models["m"].answers_as = "inner-v2"
     hosted_study(tmp_path, server, ROWS, models=[{"id": "m", "provider": "lab"}], cutoffs="cutoffs.yaml")
@@ -200,6 +206,7 @@ def test_a_hosted_model_with_no_known_cutoff_is_bad_input(tmp_path, server, caps
     assert not any(seen.prompt.startswith("Case") for seen in server.seen)
 
 
+@pytest.mark.slow
 def test_help_and_an_unchanged_study_load_nothing_heavy(tmp_path, server):
     def imported(*arguments):
         done = subprocess.run(

@@ -23,6 +23,7 @@ def market(tmp_path, server):
     return market
 
 
+@pytest.mark.slow
 def test_the_leaders_and_the_waiting_are_asked_and_a_run_buys_none_of_it_again(market, server, capsys):
     for seed, (name, skill) in enumerate({"a": 0.3, "b": 0.25, "c": 0.25, "d": -0.2, "new": 0.3}.items()):
         server.models[name] = market.model(skill, seed + 1)
@@ -91,6 +92,7 @@ def test_a_blank_line_that_no_reply_stands_behind_is_asked_again(market, server)
     assert market.ledger()["signal"].notna().tolist() == [False] * 3 * SUBJECTS + [True] * 3 * SUBJECTS
 
 
+@pytest.mark.slow
 def test_what_is_not_live_is_counted(market, server):
     market.write(market.rows_with(40, 8))
     market.forecast(41)  # A day late for the first of them.
@@ -124,6 +126,7 @@ def test_what_is_not_live_is_counted(market, server):
         assert f"| m ({what}) | 55 on 6 dates |" in (market.out / "top3.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_first_answer_stands_though_the_cache_is_lost_and_the_model_then_knows_the_outcome(market, server):
     market.write(market.rows_with(40, 8))
     market.forecast(40)
@@ -138,6 +141,7 @@ def test_the_first_answer_stands_though_the_cache_is_lost_and_the_model_then_kno
 
 
 @pytest.mark.parametrize("by", ["cutoff", "citation"])
+@pytest.mark.slow
 def test_a_model_that_can_look_outcomes_up_is_ranked_on_its_live_rows_alone(market, server, by):
     def with_a_citation(seen):
         reply = chat_reply("searcher", server.models["searcher"], seen.prompt, 0)
@@ -163,6 +167,7 @@ def test_a_model_that_can_look_outcomes_up_is_ranked_on_its_live_rows_alone(mark
     assert "live-below-backtest" not in found["m"].warnings
 
 
+@pytest.mark.slow
 def test_a_leader_whose_run_failed_is_still_asked_and_its_answers_are_scored(market, server):
     server.models["n"] = market.model(0.1)
     market.write(market.rows_with(40, 1))
@@ -248,6 +253,7 @@ def test_a_broken_ledger_stops_a_forecast_and_a_run_before_any_call(market, serv
     assert server.seen == []
 
 
+@pytest.mark.slow
 def test_answers_recorded_elsewhere_are_live_by_the_users_word_or_by_the_ledger(market, tmp_path):
     answers = pd.DataFrame(market.rows_with(70, 10)).drop(columns="prompt")
     answers["signal"] = np.random.default_rng(1).normal(size=len(answers))

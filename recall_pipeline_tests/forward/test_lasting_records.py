@@ -66,6 +66,7 @@ def test_a_snapshot_that_is_renamed_is_the_same_model(then, now, is_same):
     assert ModelVersion(now, "", "", "w").gave(pd.DataFrame([fields])).item() == is_same
 
 
+@pytest.mark.slow
 def test_an_edited_agent_and_a_retired_model_keep_their_records_on_a_short_download(tmp_path, server):
     market = Market(tmp_path, server)
     market.rows = [row | {"tradable_return": row["return"]} for row in market.rows]
@@ -90,6 +91,7 @@ def test_an_edited_agent_and_a_retired_model_keep_their_records_on_a_short_downl
     assert summary.loc["agent", "coverage"] == pytest.approx(70 / 90, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_only_model_is_retired_and_its_record_is_still_published(tmp_path, server):
     market = Market(tmp_path, server)
     market.write(market.rows_with(6, 4), models=listed(m="2023-01-01"))
@@ -101,6 +103,7 @@ def test_the_only_model_is_retired_and_its_record_is_still_published(tmp_path, s
     assert all("40 on 4 dates" in (market.out / name).read_text() for name in ("top3.md", "report.html"))
 
 
+@pytest.mark.slow
 def test_delisted_losers_withhold_the_recommendation_until_they_have_their_outcomes(tmp_path, server):
     market = Market(tmp_path, server)
     server.models["m"] = market.model(0.16)

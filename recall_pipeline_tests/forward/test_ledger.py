@@ -124,6 +124,7 @@ def writer(folder, model, batches, most_bytes=2**30):
     return subprocess.Popen(list(map(str, arguments)), cwd=ROOT, stderr=subprocess.DEVNULL)
 
 
+@pytest.mark.slow
 def test_writers_at_once_one_that_is_killed_and_one_out_of_space(tmp_path):
     store = Store.at(tmp_path)
     assert writer(tmp_path, "a", 1, most_bytes=1000).wait() == 1

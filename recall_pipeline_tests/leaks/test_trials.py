@@ -77,6 +77,7 @@ def test_two_runs_at_once_lose_no_trial(tmp_path):
     assert set(read_trials(store)) == set(trials)
 
 
+@pytest.mark.slow
 def test_a_folder_counts_the_models_that_were_deleted_even_from_before_it_had_a_record(tmp_path):
     def audited(trials=None, **signals):
         table = pd.concat(ROWS.assign(model=name, signal=signal)[:400] for name, signal in signals.items())

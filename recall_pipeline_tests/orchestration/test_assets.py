@@ -75,6 +75,7 @@ def notes_of(run, name):
     return {key: entry.value for key, entry in run.asset_materializations_for_node(name)[0].metadata.items()}
 
 
+@pytest.mark.slow
 def test_a_check_fails_only_where_the_user_should_act(tmp_path, server, materialise):
     rows = made_up_rows(400)
     server.models |= {"org/rambler:1": Pretender(lambda prompt: "Lovely weather."), "cheat": cheat(rows, "2021-10-31")}
@@ -134,6 +135,7 @@ def test_no_asset_builds_another_and_missing_models_are_named(tmp_path, server, 
     )
 
 
+@pytest.mark.slow
 def test_only_new_replies_are_read_and_a_changed_statistic_reads_none(tmp_path, server, monkeypatch):
     read = []
 

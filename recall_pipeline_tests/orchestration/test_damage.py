@@ -42,6 +42,7 @@ def derived(out):
     return {path: path.read_bytes() for path in files}
 
 
+@pytest.mark.slow
 def test_damaged_files_and_a_broken_history_are_rebuilt_with_no_call(tmp_path, server, capsys):
     hosted_study(tmp_path, server, ROWS)
     assert main(["run"]) == 0

@@ -43,6 +43,7 @@ def reports(folder):
     return [(folder / "out" / name).read_text() for name in ("top3.md", "report.html")]
 
 
+@pytest.mark.slow
 def test_the_last_verdicts_and_ranking_stay_until_new_ones_replace_them(tmp_path, server, launch):
     server.models = {"cheat": cheat(ROWS, LATE), "honest": skilled(ROWS, 0.4)}
     models = listed(cheat=LATE, honest=LATE)

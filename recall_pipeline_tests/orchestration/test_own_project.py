@@ -12,6 +12,7 @@ from recall_pipeline_tests.support.studies import made_up_rows
 ROWS = made_up_rows(170)
 
 
+@pytest.mark.slow
 def test_two_studies_side_by_side_with_rows_from_an_asset_and_outputs_as_frames(tmp_path, server):
     server.models = {"m": Pretender(), "good": skilled(ROWS, 1)}
     given, taken = [pd.DataFrame(ROWS)], {}
@@ -61,6 +62,7 @@ def test_two_studies_side_by_side_with_rows_from_an_asset_and_outputs_as_frames(
     assert pd.read_csv(tmp_path / "out" / "summary.csv")["status"].tolist() == ["ranked", "outdated"]
 
 
+@pytest.mark.slow
 def test_the_update_job_takes_its_rows_from_the_project_s_asset(tmp_path, server):
     server.models["n"] = Pretender()
     hosted_study(tmp_path, server, ROWS[:160])

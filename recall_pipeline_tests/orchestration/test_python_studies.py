@@ -43,6 +43,7 @@ def run(study, *options):
     return main(["run", str(study), "--out", str(study.parent / "out"), *map(str, options)])
 
 
+@pytest.mark.slow
 def test_recall_catches_a_tool_that_sees_the_future_and_no_agent_that_keeps_to_as_of(tmp_path):
     study = agent_study(tmp_path, ["sees_everything", "a_day_late", "keeps_to_as_of", "guesses"], stocks=4, masked={})
     _, models = results_of(study)
@@ -53,6 +54,7 @@ def test_recall_catches_a_tool_that_sees_the_future_and_no_agent_that_keeps_to_a
     assert {name for name, model in models.items() if model.status == "ranked"} == {"keeps_to_as_of", "guesses"}
 
 
+@pytest.mark.slow
 def test_a_race_asks_fewer_rows_and_check_quotes_it_without_a_call(tmp_path, capsys):
     agents = ["skilled", "skilled_and_guesses", "keeps_to_as_of", "guesses"]
     study = agent_study(tmp_path, agents, days=400, stocks=4, race={"finalists": 3}, recall={"max_rows": 0})

@@ -53,6 +53,7 @@ def calls(server):
     return Counter(seen.body["model"] for seen in server.seen if "Case " in seen.prompt and "Which " not in seen.prompt)
 
 
+@pytest.mark.slow
 def test_a_race_from_check_to_the_report_and_on_to_a_newcomer(study, server, tmp_path, capsys):
     path = study(race={"finalists": 3})
     assert main(["check", str(path), "--out", str(tmp_path / "out")]) == 0
@@ -118,6 +119,7 @@ def test_a_race_that_is_killed_goes_on_in_batches_from_its_stored_replies(study,
     assert 0 <= bought + batched - (80 + 3 * 640) <= 8 * len(names)
 
 
+@pytest.mark.slow
 def test_a_small_budget_gets_the_advice_to_race_and_then_fewer_dates(study, server, tmp_path, capsys):
     arguments = [str(study(max_calls=1500)), "--out", str(tmp_path / "out")]
     assert main(["run", *arguments]) == 2

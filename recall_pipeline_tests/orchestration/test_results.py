@@ -66,6 +66,7 @@ def test_the_cheat_tops_the_backtest_and_is_caught(tmp_path, server):
         Guard.load(tmp_path / "out", "nobody")
 
 
+@pytest.mark.slow
 def test_a_cutoff_declared_early_is_moved_and_the_baseline_follows(tmp_path, server):
     server.models = {"liar": Pretender(recalling(ROWS, LATE)), "m": Pretender()}
     result, found = results_of(hosted_study(tmp_path, server, ROWS, recall={"max_rows": 200}))
@@ -79,6 +80,7 @@ def test_a_cutoff_declared_early_is_moved_and_the_baseline_follows(tmp_path, ser
     assert f"declared cutoff of {CUTOFF} is moved" in (tmp_path / "out" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_new_release_has_a_verdict_and_a_provisional_place_on_its_first_day(tmp_path, server):
     def by_name(prompt):
         choice = re.search(r"Case (\d+).*A\) (\d+)", prompt, re.S)
@@ -102,6 +104,7 @@ def test_a_new_release_has_a_verdict_and_a_provisional_place_on_its_first_day(tm
     assert pd.read_csv(tmp_path / "out" / "summary.csv")["masked_ic"].notna().tolist() == [True, False]
 
 
+@pytest.mark.slow
 def test_who_is_ranked_and_who_is_not(tmp_path, server):
     server.models = {name: Pretender() for name in ("m", "old", "new", "patchy", "searcher")}
     server.models |= {"mute": Pretender(logprobs=None), "rambler": Pretender(lambda prompt: "Lovely weather.")}
@@ -141,6 +144,7 @@ def test_the_report_is_written_when_no_model_can_be_ranked(tmp_path, server):
     assert result.verdict in (tmp_path / "out" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_yes_and_no_with_stated_probabilities_and_a_model_listed_twice(tmp_path, server):
     rows = [{**row, "target_direction": "yes" if row["target_direction"] > 0 else "No"} for row in ROWS[:200]]
     truth = {f"Think. {row['prompt']}": row["target_direction"] == "yes" for row in rows}
@@ -157,6 +161,7 @@ def test_yes_and_no_with_stated_probabilities_and_a_model_listed_twice(tmp_path,
         assert guard.score(prompt)[0].signal == pytest.approx(signal)
 
 
+@pytest.mark.slow
 def test_own_corpora_give_what_the_library_gives(tmp_path, server):
     server.models = {"m": Pretender(remembers=lambda prompt: "old" in prompt, echo="B"), "ref": Pretender(echo="B")}
     old, new = ([f"An {age} case, number {n}" for n in range(60)] for age in ("old", "odd"))
@@ -175,6 +180,7 @@ def test_own_corpora_give_what_the_library_gives(tmp_path, server):
     assert (found["m"].clean_rows, found["m"].status) == (40, "ranked")
 
 
+@pytest.mark.slow
 def test_a_failed_reference_costs_only_ref_delta_and_is_tried_again(tmp_path, server):
     study = hosted_study(tmp_path, server, ROWS[:170], models=listed(m=CUTOFF, ref=CUTOFF), reference="ref")
     assert "the reference failed" in results_of(study, code=1)[1]["m"].assessment.reference

@@ -51,6 +51,7 @@ def statuses(folder):
     }
 
 
+@pytest.mark.slow
 def test_new_releases_get_one_run_each(tmp_path, server, tick):
     server.models["old"] = Pretender()
     hosted_study(tmp_path, server, ROWS, **WATCHED)
@@ -91,6 +92,7 @@ def test_a_hugging_face_author_is_watched(tmp_path, server, tick, monkeypatch):
     assert tick("new_releases") == ["org/a-small"]
 
 
+@pytest.mark.slow
 def test_changes_refresh_only_what_they_outdate(tmp_path, server, tick):
     server.models["late"] = Pretender()
     models = [
@@ -111,6 +113,7 @@ def test_changes_refresh_only_what_they_outdate(tmp_path, server, tick):
     assert tick("weekly_catch_up") == ["m", "late"]
 
 
+@pytest.mark.slow
 def test_new_open_rows_and_a_new_release_each_start_a_forecast(tmp_path, server, tick):
     def with_open_rows(resolved):
         rows = made_up_rows(resolved + 1)
@@ -164,6 +167,7 @@ def page_of_forecasts(tick):
     return {label: entry.value for label, entry in entries.items()}, failed
 
 
+@pytest.mark.slow
 def test_a_morning_goes_ahead_of_the_backtests_and_is_tried_again_until_its_deadline(market, server, tick):
     assert tick("study_changes") == tick("new_open_rows") == []
     with at(10) as clock:
@@ -200,6 +204,7 @@ def test_a_morning_goes_ahead_of_the_backtests_and_is_tried_again_until_its_dead
         assert tick("new_open_rows") == []
 
 
+@pytest.mark.slow
 def test_update_study_forecasts_first_and_a_quiet_feed_or_bad_rows_fail_a_check(market, server, tick):
     with at(10) as clock:
         market.write(market.rows_with(10, 1))
@@ -243,6 +248,7 @@ def test_a_broken_study_fails_the_watch_and_gets_one_run_to_show_it(tmp_path, se
     assert (tick("follow_results"), tick("follow_results")) == ([None], [])
 
 
+@pytest.mark.slow
 def test_a_dead_discovered_id_fails_no_run_and_no_check(tmp_path, server, tick):
     hosted_study(tmp_path, server, ROWS, **WATCHED)
     tick("new_releases")

@@ -46,6 +46,7 @@ def test_a_folder_name_is_one_harmless_part(model_id):
 
 
 @pytest.mark.xdist_group("published")
+@pytest.mark.slow
 def test_ids_stay_text_in_files_and_folders(published):
     out, _ = published
     assert len(list((out / "models").iterdir())) == len(IDS)

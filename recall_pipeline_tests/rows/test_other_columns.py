@@ -141,6 +141,7 @@ def test_jsonl_that_begins_with_open_rows_is_read_by_the_fast_reader(tmp_path):
     assert records.read_regular_jsonl(tmp_path / "rows.jsonl").column("return").to_pylist() == [None, 0.01]
 
 
+@pytest.mark.slow
 def test_the_columns_reach_the_records_and_naming_them_asks_nothing_again(tmp_path, server):
     rows = [
         row | {"size": number, "sector": f"G{number % 3}", "Signal": "mine"}
