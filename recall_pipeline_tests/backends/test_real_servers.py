@@ -180,7 +180,7 @@ def test_llama_server_restarted_with_another_model(tmp_path, gguf):
         model.fetch([Ask(ask.prompts[:1])])
     with loaded("newer") as model, pytest.raises(ModelError, match=r"as newer.*from smol"):
         model.fetch([ask])
-    assert [prediction.status for prediction in model.read(ask)] == ["replied", "failed"]
+    assert [prediction.status for prediction in model.read(ask)] == ["replied", "missing"]
     with loaded("smol") as model:
         assert all(prediction.tokens for prediction in answers(model, ask))
 

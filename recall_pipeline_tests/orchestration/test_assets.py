@@ -128,7 +128,7 @@ def test_no_asset_builds_another_and_missing_models_are_named(tmp_path, server, 
 
     (tmp_path / "rows.jsonl").write_text('{"prompt": "p", "target_direction": 2, "date": "2020-01-01"}')
     assert "rows.jsonl: line 1: the target_direction" in failure_of(materialise("m"))
-    assert materialise(None, "top3", "report").success
+    assert "rows.jsonl: line 1: the target_direction" in failure_of(materialise(None, "top3", "report"))
     assert stored_result(tmp_path / "out")[0] == result
     assert all(
         "This report is outdated" in (tmp_path / "out" / name).read_text() for name in ("top3.md", "report.html")

@@ -320,7 +320,7 @@ def _current(model: ModelResult, result: Result) -> Finding | None:
         return failed(
             f"has no answers after {ranked.last}", f"Its answers stop on {ranked.last}, long before the rows do."
         )
-    return passed(f"Its answers keep up with the rows, until {ranked.last}.") if ranked.last else None
+    return passed(f"Its answers reach the last rows, and end on {ranked.last}.") if ranked.last else None
 
 
 def _live_record(model: ModelResult, result: Result) -> Finding:
