@@ -179,7 +179,9 @@ def _with_trading(
     if by_timing and analysis.costs:
         analysis = replace(analysis, timing_costs=costs(held.of_the_market(), period))
     stated = CleanSignal(entry.backtest.restricted_to(held.asked), period) if entry.live_only else clean
-    if returns and (found := tradable_figures(stated, traded := returns.backtest(held), returns)):
+    traded = returns.backtest(held) if returns else None
+    found = tradable_figures(stated, traded, returns) if traded and returns else None
+    if traded and found:
         if by_timing:
             found = replace(found, timing_costs=costs(traded.of_the_market(), period))
         if board and line.rank and board.places[line.rank - 1].beats_baseline:

@@ -36,7 +36,8 @@ def _subject_sequences(outcomes: np.ndarray, subjects: np.ndarray, steps: np.nda
     """Return the first subjects' outcomes, less each one's mean, in order of subject and then of time."""
     rows = np.flatnonzero((subjects > 0) & (subjects <= _SUBJECTS_TO_EXAMINE))
     # One key for each subject and moment, which sorts by subject and then by time.
-    keys = subjects[rows] * (steps.max(initial=0) + 1) + steps[rows]
+    moment_count = steps.max(initial=0) + 1
+    keys = subjects[rows] * moment_count + steps[rows]
     _, first_of_each = np.unique(keys, return_index=True)
     rows = rows[first_of_each]
     return centred(outcomes[rows], subjects[rows])
