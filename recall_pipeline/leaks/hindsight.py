@@ -60,12 +60,12 @@ def _leak_in_numbers(rows: pd.DataFrame, panel: Panel, sample: np.ndarray) -> Le
     return Leak(evidence, [_example(rows.iloc[found.rows[n]], int(found.positions[n])) for n in largest])
 
 
-def find_hindsight(rows: pd.DataFrame, panel: Panel | None = None) -> Hindsight:
+def find_hindsight(rows: pd.DataFrame) -> Hindsight:
     """Return the signs that the prompts of these resolved rows know their own outcomes, in numbers or in words."""
     lengths = rows["prompt"].str.len().to_numpy(int)
     if not lengths.any():
         return Hindsight()
-    panel = panel or Panel.of(rows)
+    panel = Panel.of(rows)
     leaks = [
         _leak_in_numbers(rows, panel, _sample(lengths, _CHARACTERS_FOR_NUMBERS)),
         _leak_in_words(rows, panel, _sample(lengths, _CHARACTERS_FOR_WORDS)),
