@@ -25,7 +25,7 @@ import numpy as np
 import pandas as pd
 
 from recall_pipeline.errors import InputError
-from recall_pipeline.study.python_code import find_code
+from recall_pipeline.study.python_code import INSTALLED_FOLDERS, find_code
 
 _PLAIN = (str, bytes, int, float, complex, type(None), type(...))
 # A new key leaves a model's answers as they were. A shorter value is more likely a word, as in token = "BTC".
@@ -58,7 +58,7 @@ def _is_library_file(file: str | None) -> bool:
     if file is None or file.startswith("<frozen"):
         return True
     path = Path(file)
-    return bool({"site-packages", "dist-packages"} & set(path.parts)) or path.is_relative_to(_STANDARD_LIBRARY)
+    return bool(INSTALLED_FOLDERS & set(path.parts)) or path.is_relative_to(_STANDARD_LIBRARY)
 
 
 def _is_library_module(name: str) -> bool:

@@ -16,7 +16,7 @@ from recall_pipeline.store import digest
 
 _REVISION = re.compile(r"code-[0-9a-f]{16}")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_INSTALLED = {"site-packages", "dist-packages"}
+INSTALLED_FOLDERS = {"site-packages", "dist-packages"}
 _NOT_THE_USERS = {*sys.stdlib_module_names, "recall_pipeline", "__main__"}
 
 
@@ -56,7 +56,7 @@ class PythonCode:
 
     @property
     def is_installed(self) -> bool:
-        return self.root is not None and self.root.name in _INSTALLED
+        return self.root is not None and self.root.name in INSTALLED_FOLDERS
 
     def revision(self, given: str | None) -> str:
         """Return the version that replies are stored under. A study may give an earlier one, to keep its replies."""
@@ -123,7 +123,7 @@ def _files_from(module: str, root: Path) -> dict[str, Path]:
     while pending:
         name = pending.pop()
         top = name.partition(".")[0]
-        is_a_library = top in _NOT_THE_USERS or (root.name in _INSTALLED and top != module.partition(".")[0])
+        is_a_library = top in _NOT_THE_USERS or (root.name in INSTALLED_FOLDERS and top != module.partition(".")[0])
         if not name or name in seen or is_a_library:
             continue
         seen.add(name)
