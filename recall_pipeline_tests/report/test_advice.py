@@ -12,7 +12,7 @@ from recall_pipeline import audit
 from recall_pipeline.forward.live_record import LiveRecord
 from recall_pipeline.forward.live_rows import LiveCounts
 from recall_pipeline.report.advice.recommendation import next_steps, with_advice
-from recall_pipeline.report.tables import analysis_tables
+from recall_pipeline.report.tables import analysis_tables, check_tables
 from recall_pipeline.results.analysis import with_analysis
 from recall_pipeline.results.exports import summary
 from recall_pipeline.stats.estimates import Interval
@@ -194,6 +194,37 @@ def test_only_the_rows_with_a_tradable_return_count_for_it():
     few = np.where(world.step >= 195, world.panel.returns, np.nan)
     weak = result_of(world, [world.model("m", 0, foreseeing(world, session, 0.07))], tradable=few).models[0]
     assert weak.recommended and weak.checks["tradable"].outcome == "could not be made"
+
+
+def test_the_table_of_entries_gives_the_edge_at_each():
+    world, gap, session = world_with_a_gap(STOCKS, 0)
+    next_returns = pd.Series(world.panel.returns).groupby(world.subject).shift(-1)
+    signal = foreseeing(world, gap, 0.4) + foreseeing(world, next_returns.fillna(0).to_numpy(), 0.5)
+    known = world.step >= 100
+
+    def table(tradable):
+        [found] = check_tables.entries(result_of(world, [world.model("m", 0, signal)], 10, tradable=tradable))
+        return dict(zip(*found.lines, strict=True)), found.note
+
+    def figure(cell):
+        return float(cell.split()[0].replace("−", "-"))
+
+    def spearman(returns, rows):
+        dates = pd.DataFrame({"signal": signal, "return": returns})[rows].groupby(world.step[rows])
+        ics = dates.apply(lambda date: date["signal"].corr(date["return"], "spearman"))
+        return pytest.approx(ics.mean(), abs=0.001)
+
+    cells, note = table(np.where(known, session, np.nan))
+    assert figure(cells["IC at the stated entry"]) == spearman(world.panel.returns, known)
+    assert figure(cells["IC at the next open"]) == spearman(session, known)
+    assert figure(cells["IC a step late"]) == spearman(next_returns, next_returns.notna().to_numpy())
+    assert figure(cells["Sharpe at the stated entry"]) > 1 > figure(cells["Sharpe at the next open"])
+    assert cells["Known on"] == "3,000 rows (50%)" and "where tradable_return starts" in note
+
+    cells, note = table(None)
+    assert list(cells) == ["Model", "IC at the stated entry", "IC a step late"]
+    assert figure(cells["IC at the stated entry"]) == spearman(world.panel.returns, world.step >= 0)
+    assert "The rows have no tradable_return" in note
 
 
 def test_the_tradable_and_the_residual_edge_allow_for_past_trials():
