@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from recall_pipeline import InputError
+from recall_pipeline.analysis.costs import costs
 from recall_pipeline.cli.main import main
 from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
@@ -37,10 +38,14 @@ def imported(folder, answers, rows=None, names=("m",), **settings):
     return read_inputs(loaded(study))
 
 
-def figures(inputs, name="m", cost_bps=0):
+def backtest_of(inputs, name="m", cost_bps=0):
     own = inputs.imported[inputs.imported["model"] == name].astype({"row_id": "str"})
     signal = inputs.rows[["row_id"]].merge(own, how="left")["signal"].to_numpy()
-    found = scores(Backtest(Panel.of(inputs.rows), signal, cost_bps=cost_bps), ALWAYS)
+    return Backtest(Panel.of(inputs.rows), signal, cost_bps=cost_bps)
+
+
+def figures(inputs, name="m", cost_bps=0):
+    found = scores(backtest_of(inputs, name, cost_bps), ALWAYS)
     book = found.portfolio
     return {"rows": found.rows, "ic": found.ic.value} | (
         {"sharpe": book.sharpe.value, "a year": book.annual_return, "turnover": book.turnover} if book else {}
@@ -76,6 +81,13 @@ def figures(inputs, name="m", cost_bps=0):
 def test_a_saved_file_gives_its_known_figures(tmp_path, file, model, settings, expected):
     found = figures(imported(tmp_path, CASES / file, names=[model], **settings), model, settings.get("cost_bps", 0))
     assert {name: found[name] for name in expected} == pytest.approx(expected, rel=0.01, abs=0.0005)
+
+
+@pytest.mark.parametrize(("case", "bps"), [("weight-drift", 742), ("month-end-21d", 244)])
+def test_a_saved_file_gives_its_known_break_even_cost(tmp_path, case, bps):
+    """Positions roll over, and restoring their drifted weights is turnover. Without drift, 3,726 and 263 bps."""
+    found = costs(backtest_of(imported(tmp_path, CASES / case / "answers.csv")), ALWAYS)
+    assert found.breakeven_bps.value == pytest.approx(bps, abs=0.5)
 
 
 def test_signals_in_words():
