@@ -9,6 +9,7 @@ import pytest
 from recall_pipeline.cli.main import main
 from recall_pipeline.orchestration.defs import standalone_defs
 from recall_pipeline.orchestration.resources import StudyResource
+from recall_pipeline.orchestration.wiring import _hint_on_sensors
 from recall_pipeline.pipeline.asset import FORWARD
 from recall_pipeline.pipeline.graph import ASSETS
 from recall_pipeline_tests.support.common import BIN, CUTOFF, free_port, hosted_study, listed, running, wait_until
@@ -231,6 +232,24 @@ def test_partitions_follow_the_study(tmp_path, server, tick):
         hosted_study(tmp_path, server, ROWS, models=listed(**dict.fromkeys(names, CUTOFF)))
         tick("follow_results")
         assert tick.instance.get_dynamic_partitions("models") == list(names)
+
+
+def test_top3_asks_for_a_restart_if_a_watch_was_added_after_the_ui_began(tmp_path, server, tick, monkeypatch):
+    def hint(*sensors):
+        """The daemon stores a state only for the sensors that were on when it loaded them."""
+        states = [SimpleNamespace(instigator_name=name) for name in sensors]
+        monkeypatch.setattr(tick.instance, "all_instigator_state", lambda: states)
+        return _hint_on_sensors(tick.instance, StudyResource())
+
+    hosted_study(tmp_path, server, ROWS)
+    assert not hint("follow_results")
+    hosted_study(tmp_path, server, ROWS, **WATCHED)
+    assert not hint(), "no daemon has run"
+    assert not hint("follow_results", "new_releases")
+    assert hint("follow_results")
+    assert launch(tick, "rank_models")
+    page = tick.instance.get_latest_materialization_event(dg.AssetKey("top3")).asset_materialization.metadata
+    assert "Restart the UI" in page["automation"].value
 
 
 def test_a_broken_study_fails_the_watch_and_gets_one_run_to_show_it(tmp_path, server, tick):
