@@ -15,14 +15,14 @@ BATCHED = -1.0
 
 
 @dataclass
-class Results:
+class BatchReplies:
     """A batch's replies, by their requests' keys in hex. `shortfall` says why some paid replies may be missing."""
 
     replies: dict[str, Reply]
     shortfall: str | None
 
 
-def download(client: Client, batch: dict[str, Any], keys: set[str]) -> Results:
+def download(client: Client, batch: dict[str, Any], keys: set[str]) -> BatchReplies:
     errors = _read_file(client, batch.get("error_file_id"), keys)
     output = _read_file(client, batch.get("output_file_id"), keys)
     replies = {key: reply for key, reply in (errors.lines | output.lines).items() if reply}
@@ -37,7 +37,7 @@ def download(client: Client, batch: dict[str, Any], keys: set[str]) -> Results:
         missing = 0
     if missing > 0 and not shortfall:
         shortfall = f"{missing} of them are left out"
-    return Results(replies, shortfall)
+    return BatchReplies(replies, shortfall)
 
 
 @dataclass
