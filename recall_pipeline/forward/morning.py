@@ -26,7 +26,7 @@ def spelled(moment: dt.datetime) -> str:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class AskingOutcome:
     """How asking one model ended. `seal` is that of the ledger's first `lines` lines, which hold all its answers.
 
     With `is_time_up`, the error is only that some rows had no reply in time, and they count as abstentions.
@@ -118,7 +118,7 @@ def statuses(answers: pd.DataFrame) -> pd.Series:
     return status.mask(answers["signal"].notna(), "late").mask(is_live(answers), "live")
 
 
-def why_no_weights(today: pd.DataFrame, attempt: Attempt) -> str | None:
+def why_no_weights(today: pd.DataFrame, attempt: AskingOutcome) -> str | None:
     """Return why a model's answers to today's rows make no book, or None if they do.
 
     A model may abstain on some rows. It must answer most of them, and most of each cross-section.

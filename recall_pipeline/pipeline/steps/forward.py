@@ -21,7 +21,7 @@ from recall_pipeline.forward.feed import is_todays
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.live_rows import ANSWER
 from recall_pipeline.forward.matching import ROW_FIELDS, StudyRows
-from recall_pipeline.forward.morning import Attempt, is_live, statuses, utc_now
+from recall_pipeline.forward.morning import AskingOutcome, is_live, statuses, utc_now
 from recall_pipeline.forward.open_questions import OpenQuestions, OutOfTime, TimeLimit, last_deadline
 from recall_pipeline.forward.scored_returns import will_move_to_next_return
 from recall_pipeline.forward.versions import ModelVersion, may_see_the_present
@@ -67,7 +67,7 @@ class Answered:
     """A model's open rows with their recorded answers, and the error that ended its asking, if one did."""
 
     answers: pd.DataFrame
-    attempt: Attempt
+    attempt: AskingOutcome
     error: ModelError | None = None
 
 
@@ -179,7 +179,7 @@ class OpenQuestioning:
                 "use the new answer, and the live record scores the first."
             )
         seal, lines = questions.ledger.last_seal()
-        attempt = Attempt(notes=notes, seal=seal, lines=lines)
+        attempt = AskingOutcome(notes=notes, seal=seal, lines=lines)
         if error:
             attempt = replace(attempt, error=one_line(error), exit_code=exit_code(error))
         if isinstance(error, OutOfTime) and is_last_turn:
@@ -190,7 +190,7 @@ class OpenQuestioning:
 def ask_open_rows(context: AssetContext, evaluation_rows: Stored) -> Answered:
     """Ask the context's model, unless it is planted or no row is open."""
     if not open_row_count(evaluation_rows) or context.model.planted:
-        return Answered(pd.DataFrame(columns=_ANSWERS), Attempt())
+        return Answered(pd.DataFrame(columns=_ANSWERS), AskingOutcome())
     return OpenQuestioning.of(context, evaluation_rows, Ledger.of(context.store)).ask()
 
 

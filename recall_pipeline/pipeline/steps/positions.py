@@ -14,7 +14,7 @@ from recall_pipeline.forward.kept_rows import last_asked_rows
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.matching import StudyRows
 from recall_pipeline.forward.morning import (
-    Attempt,
+    AskingOutcome,
     ModelMorning,
     Morning,
     feed_problem,
@@ -69,7 +69,7 @@ class _Books:
         self,
         model_id: str,
         answers: pd.DataFrame,
-        attempt: Attempt,
+        attempt: AskingOutcome,
         history: Callable[[], pd.DataFrame],
         lacks: str = "",
     ) -> None:
@@ -108,7 +108,7 @@ class _Books:
         self.add(
             forecast_file.blend_name(context.study.models),
             forecast_file.blended(members, answers, self.study.open_rows),
-            Attempt(),
+            AskingOutcome(),
             partial(forecast_file.earlier_blend, context.store.root, members),
             f"It needs all its members, and lacks {', '.join(failed)}." if failed else "",
         )
@@ -129,7 +129,7 @@ def morning_of(
     for model_id, stored in model_forecast.items():
         if stored and reasons[model_id] not in ("unusable", "planted"):
             answers[model_id] = stored.table()
-            attempts.append(stored.value(Attempt, ATTEMPT))
+            attempts.append(stored.value(AskingOutcome, ATTEMPT))
             history = partial(forecast_file.earlier_signals, context.store.root, model_id)
             books.add(model_id, answers[model_id], attempts[-1], history)
     books.add_blend(context, answers)
