@@ -188,7 +188,8 @@ def absent_when_buying(folder, keys):
         return cache.absent(keys)
 
 
-def test_no_flipped_bit_in_the_index_makes_a_stored_reply_seem_missing(tmp_path):
+@pytest.mark.parametrize("new", [{b"new"}, {b"new %d" % number for number in range(2000)}], ids=["one", "many"])
+def test_no_flipped_bit_in_the_index_makes_a_stored_reply_seem_missing(tmp_path, new):
     cache, keys = large_cache(tmp_path / "whole")
     index = [number for number, name, *_ in pages(cache.path) if name == "sqlite_autoindex_replies_1"]
     draw = random.Random(1)
@@ -200,7 +201,7 @@ def test_no_flipped_bit_in_the_index_makes_a_stored_reply_seem_missing(tmp_path)
         path = tmp_path / str(turn) / "replies" / cache.path.name
         path.parent.mkdir(parents=True)
         path.write_bytes(data)
-        assert absent_when_buying(tmp_path / str(turn), [*keys, b"new"]) == {b"new"}
+        assert absent_when_buying(tmp_path / str(turn), [*keys, *new]) == new
 
 
 def test_buying_a_new_reply_reads_few_of_the_old_ones(tmp_path, caplog):

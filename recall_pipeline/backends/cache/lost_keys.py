@@ -6,11 +6,11 @@ in two ways:
 
 - Its entry is gone, or points to another row. Then no entry has its row's number, which `check_index` finds.
 - The key in its entry has changed, or another key has and sends the search the wrong way. Either way the search ends
-  next to an entry whose key differs from the one in its row, which `check_missing` finds.
+  next to an entry whose key differs from the one in its row, which `MissingKeyCheck` finds.
 """
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import msgspec
 import numpy as np
@@ -43,7 +43,22 @@ def check_index(db: sqlite3.Connection) -> None:
             raise DatabaseDamaged("a row is missing from its index of keys")
 
 
-def check_missing(db: sqlite3.Connection, keys: Iterable[bytes]) -> None:
-    """Raise DatabaseDamaged if an entry next to the place of one of these keys doesn't hold its own row's key."""
-    if any(db.execute(_CHANGED_NEIGHBOURS, (key,)).fetchall() for key in keys):
-        raise DatabaseDamaged("its index of keys doesn't match its replies")
+class MissingKeyCheck:
+    """Checks the keys that one cache seems to lack. Once that would read as many replies as it has, it checks all."""
+
+    def __init__(self) -> None:
+        self._replies_read = 0
+        self._is_whole = False
+
+    def __call__(self, db: sqlite3.Connection, keys: Collection[bytes]) -> None:
+        """Raise DatabaseDamaged if an entry next to the place of one of these keys doesn't hold its own row's key."""
+        if self._is_whole:
+            return
+        self._replies_read += 2 * len(keys)
+        if self._replies_read >= db.execute("SELECT ifnull(max(rowid), 0) FROM replies").fetchone()[0]:
+            self._is_whole = db.execute("PRAGMA integrity_check(replies)").fetchall() == [("ok",)]
+            is_damaged = not self._is_whole
+        else:
+            is_damaged = any(db.execute(_CHANGED_NEIGHBOURS, (key,)).fetchall() for key in keys)
+        if is_damaged:
+            raise DatabaseDamaged("its index of keys doesn't match its replies")

@@ -61,6 +61,7 @@ class ReplyCache:
         self.path = folder / "replies" / f"{digest(*identity)[:32]}.sqlite"
         self._database = Database(self.path)
         self._is_index_checked = False
+        self._check_missing = lost_keys.MissingKeyCheck()
         self._may_buy = False
         self._unwritten: deque[_Write] = deque()
         self._commit_lock = threading.Lock()
@@ -129,7 +130,7 @@ class ReplyCache:
             query = f"SELECT {columns} FROM {table} WHERE key IN ({','.join('?' * len(chunk))})"
             rows = db.execute(query, chunk).fetchall()
             if self._may_buy and table == "replies" and len(rows) < len(chunk):
-                lost_keys.check_missing(db, set(chunk).difference(row[0] for row in rows))
+                self._check_missing(db, set(chunk).difference(row[0] for row in rows))
             return rows
 
         for start in range(0, len(keys), _KEYS_PER_QUERY):
