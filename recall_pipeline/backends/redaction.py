@@ -24,7 +24,12 @@ _UNBROKEN = re.compile(r"[A-Za-z\d]{16,}")
 
 def keys_in_environment() -> set[str]:
     """Return the values of the variables that are named like keys."""
-    return {os.environ.get(name, "").strip() for name in list(os.environ) if _KEY_VARIABLE.search(name)} - {""}
+    return {os.environ.get(name, "").strip() for name in _named_like_keys(tuple(os.environ))} - {""}
+
+
+@lru_cache(maxsize=1)  # The environment is searched after every call of a Python model.
+def _named_like_keys(names: tuple[str, ...]) -> list[str]:
+    return list(filter(_KEY_VARIABLE.search, names))
 
 
 def without_keys(text: str, keys: Iterable[str]) -> str:
