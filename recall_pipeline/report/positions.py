@@ -27,7 +27,8 @@ def _weights(table: pd.DataFrame) -> list[list[str]]:
     """Return a header, and a line for each row that has a weight, with a column for each model that gives any."""
     weighted = table[table["weight"].notna()]
     models, rows = weighted["model"].unique().tolist(), weighted.drop_duplicates("row_id").head(_MOST_ROWS)
-    weights = weighted.set_index(["row_id", "model"])["weight"].map("{:+.2%}".format).to_dict()
+    shown = weighted[weighted["row_id"].isin(rows["row_id"])]
+    weights = shown.set_index(["row_id", "model"])["weight"].map("{:+.2%}".format).to_dict()
     lines = [["Subject", "Date", *models]]
     for row_id, subject, date in zip(rows["row_id"], rows["subject"], rows["date"], strict=True):
         lines.append([subject or row_id, str(date.date()), *(weights.get((row_id, each), NONE) for each in models)])
