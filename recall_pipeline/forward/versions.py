@@ -82,6 +82,8 @@ def with_other_wordings(lines: pd.DataFrame, kept: KeptRows, source: Source) -> 
 
     The proof is that another known wording gives the line's hash. Where none does, its prompt may have been restated.
     """
+    if (lines["wording"] != "").all():
+        return lines
     own = [to_json(each.wording()).decode() for each in worded_for_any_rows(source)]
     others = kept.lines[~kept.lines["wording"].isin([*own, ""])].drop_duplicates(QUESTION_KEY)
     found = lines[QUESTION_KEY].merge(others, how="left", on=QUESTION_KEY)["wording"].set_axis(lines.index)
