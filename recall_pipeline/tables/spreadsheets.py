@@ -22,6 +22,7 @@ HEADER_SEARCH_LINES = 50
 SEPARATORS = ",;\t|"
 BLOCK_BYTES = 2**23
 BATCH_CELLS = 200_000
+_FENCE = "```"
 
 NumberedLines = Iterator[tuple[int, list[Any]]]
 
@@ -58,6 +59,8 @@ def _fill(table: InputTable, chunks: list[list[Cells]], read_options: ReadOption
         for name, parts in zip(table.header, chunks, strict=True)
     ]
     table.drop_rows_like(table.header)
+    if len(table.header) == 1:  # Here the end of a code fence is as wide as a row.
+        table.drop_rows_like([_FENCE])
 
 
 def _even_lines(table: InputTable, lines: NumberedLines) -> NumberedLines:
@@ -69,7 +72,7 @@ def _even_lines(table: InputTable, lines: NumberedLines) -> NumberedLines:
         elif any(map(cell_text, cells[width:])):
             remedy = f"Put quotes around a cell that holds {table.separator!r}."
             table.note_line(number, f"{len(cells)} cells under {width} headers. {remedy}")
-        elif cells not in ([], ["```"]):
+        elif cells not in ([], [_FENCE]):
             yield number, (cells + [None] * width)[:width]
 
 
