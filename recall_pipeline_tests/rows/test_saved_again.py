@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from recall_pipeline import InputError
+from recall_pipeline.rows.imported.predictions import read_predictions
 from recall_pipeline.rows.reader import read_corpus
 from recall_pipeline.study.layout import Layout
 
@@ -18,3 +20,10 @@ def test_a_code_fence_is_no_prompt_of_a_corpus(tmp_path: Path, count: int) -> No
     prompts = [f"Prompt {number}" for number in range(count)]
     path = saved(tmp_path, "corpus.csv", "\n".join(["```csv", "prompt", *prompts, "```\n"]))
     assert read_corpus(path, Layout())["prompt"].tolist() == prompts
+
+
+@pytest.mark.parametrize("spelling", ["GPT", "gpt.", "ｇｐｔ"])
+def test_a_second_spelling_of_a_model_is_not_taken_for_another_model(tmp_path: Path, spelling: str) -> None:
+    text = f"model,date,signal,return\n{spelling},2024-03-04,1,0.01\ngpt,2024-03-05,1,0\ngpt,2024-03-06,-1,0\n"
+    with pytest.raises(InputError, match=f"line 2: the model '{spelling}' may be 'gpt'"):
+        read_predictions(saved(tmp_path, "answers.csv", text), Layout())

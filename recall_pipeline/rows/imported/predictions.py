@@ -43,7 +43,7 @@ from recall_pipeline.tables.cells import Cells, distinct, equal_to, texts
 from recall_pipeline.tables.date_forms import days_by_order, month_end, spelled_out
 from recall_pipeline.tables.file_formats import read_table
 from recall_pipeline.tables.numbers import Numbers, read_numbers
-from recall_pipeline.tables.subjects import unify_spellings
+from recall_pipeline.tables.subjects import subject_key, unify_spellings
 from recall_pipeline.tables.table import MAX_PANEL_ROWS, InputTable, ReadOptions, blank_column
 
 ARMS = ("forecast", "masked", "recall")
@@ -150,9 +150,7 @@ def _lines(columns: AnswerColumns) -> pd.DataFrame:
     if columns.period and not roles.has("outcome_date"):
         times = with_holding_period(times, columns.period)
     table.note(equal_to(roles.cells("date"), ""), "no date. Add the day on which the question was posed.")
-    models = unify_spellings(roles.cells("model"), str)
-    if len(models.categories) > 1:
-        table.note(np.asarray(models == ""), "no model. Fill it in.")
+    models = _models(roles)
     ids = roles.cells("id")
     values = {
         "model": models,
@@ -238,6 +236,23 @@ def _probabilities(roles: Roles) -> np.ndarray:
     outside = found.bad | (found.values < 0) | (found.values > 1)
     table.note_cells(outside, cells, "the probability {} must be from 0 to 1, or have a % sign.")
     return found.values
+
+
+def _models(roles: Roles) -> pd.Categorical:
+    """Return each line's model. Names that differ only as a subject's spellings do may be one model or two."""
+    table, cells = roles.table, roles.cells("model")
+    models = unify_spellings(cells, str)
+    if len(models.categories) > 1:
+        table.note(np.asarray(models == ""), "no model. Fill it in.")
+    if len(set(map(subject_key, models.categories))) < len(models.categories):
+        usual = unify_spellings(cells)
+        row = int((np.asarray(models) != np.asarray(usual)).argmax())
+        raise table.refuse(
+            row,
+            f"the model {models[row]!r} may be {usual[row]!r}, as other lines spell it. "
+            "Spell it alike, or if they are two models, give them names that differ more.",
+        )
+    return models
 
 
 def _arms(roles: Roles) -> pd.Categorical:
