@@ -21,6 +21,12 @@ def subject_key(name: str) -> str:
     return " ".join(visible.casefold().split()).rstrip(".")
 
 
+def subject_keys(subjects: pd.Series) -> pd.Series:
+    """Return `subject_key` of each subject."""
+    places, names = subjects.factorize()
+    return pd.Series(pd.Index(list(map(subject_key, names)), "str")[places], subjects.index, name=subjects.name)
+
+
 def subject_numbers(subjects: pd.Series) -> np.ndarray:
     """Return a number from 1 for each subject, in order of name and the same for all its spellings. A blank has 0."""
     places, names = subjects.where(subjects != "").factorize(sort=True)

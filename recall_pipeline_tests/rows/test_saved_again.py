@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from recall_pipeline import InputError
+from recall_pipeline.rows.imported.imported_rows import with_imported
 from recall_pipeline.rows.imported.predictions import read_predictions
-from recall_pipeline.rows.reader import read_corpus
+from recall_pipeline.rows.reader import read_corpus, read_rows
 from recall_pipeline.study.layout import Layout
 
 
@@ -27,3 +28,11 @@ def test_a_second_spelling_of_a_model_is_not_taken_for_another_model(tmp_path: P
     text = f"model,date,signal,return\n{spelling},2024-03-04,1,0.01\ngpt,2024-03-05,1,0\ngpt,2024-03-06,-1,0\n"
     with pytest.raises(InputError, match=f"line 2: the model '{spelling}' may be 'gpt'"):
         read_predictions(saved(tmp_path, "answers.csv", text), Layout())
+
+
+@pytest.mark.parametrize("spelling", ["ACME.", "ＡＣＭＥ"])
+def test_an_answer_finds_its_row_under_any_spelling_of_the_subject(tmp_path: Path, spelling: str) -> None:
+    rows = saved(tmp_path, "rows.csv", f"date,subject,prompt,return\n2024-03-04,{spelling},Up?,0.01\n")
+    answers = saved(tmp_path, "answers.csv", "date,subject,signal,return\n2024-03-04,ACME,1,0.01\n")
+    joined, positions = with_imported(read_rows(rows, Layout()), {answers: read_predictions(answers, Layout())})
+    assert (len(joined), positions[answers].tolist()) == (1, [0])

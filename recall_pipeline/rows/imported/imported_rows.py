@@ -20,6 +20,7 @@ from recall_pipeline.errors import InputError
 from recall_pipeline.rows.columns import RETURN_COLUMNS, ROW_COLUMNS, row_table
 from recall_pipeline.tables.dates import END_OF_DAY
 from recall_pipeline.tables.numbering import first_rows, group_numbers
+from recall_pipeline.tables.subjects import subject_keys
 
 _NO_MATCH = -1
 # Two files may round one return differently.
@@ -127,13 +128,13 @@ def _match_by_id(rows: pd.DataFrame, file_rows: pd.DataFrame, entry: str) -> np.
     matched = rows.iloc[matches].set_axis(file_rows.index)
     same_entry = matched[entry].isna() | (matched[entry] == file_rows[entry])
     lacks_subject = (matched["subject"] == "") | (file_rows["subject"] == "")
-    same_subject = lacks_subject | (matched["subject"].str.casefold() == file_rows["subject"].str.casefold())
+    same_subject = lacks_subject | (subject_keys(matched["subject"]) == subject_keys(file_rows["subject"]))
     return np.where(same_entry & same_subject, matches, _NO_MATCH)
 
 
 def _unique_keys(rows: pd.DataFrame, key: list[str]) -> pd.MultiIndex:
     """Return each row's values of the `key` columns, and how many earlier rows have the same."""
-    parts = [rows[name].str.casefold() if name == "subject" else rows[name].astype("datetime64[s]") for name in key]
+    parts = [subject_keys(rows[name]) if name == "subject" else rows[name].astype("datetime64[s]") for name in key]
     return pd.MultiIndex.from_arrays([*parts, rows.groupby(parts, dropna=False).cumcount()])
 
 
