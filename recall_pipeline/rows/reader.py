@@ -15,6 +15,7 @@ from recall_pipeline.rows.columns import row_table
 from recall_pipeline.rows.labels import Roles, header_scorer, read_outcomes, require_believable_unit
 from recall_pipeline.rows.other_columns import OtherColumns, read_other_columns
 from recall_pipeline.rows.times import Times, read_times, usual_days_held
+from recall_pipeline.rows.totals import drop_total
 from recall_pipeline.study.layout import ANSWER_ROLES, Columns, Layout
 from recall_pipeline.study.validators import last_day, template_fields
 from recall_pipeline.tables.cells import Cells, as_mask, concatenated, distinct, equal_to, texts
@@ -42,6 +43,7 @@ def read_row_file(source: Path | pd.DataFrame, layout: Layout) -> RowFile:
     """Read and check evaluation rows. `earliest` is the date, or the first day that an undated row can have."""
     roles = _open(source, layout, ["target_direction", "return", "date"])
     table = roles.table
+    drop_total(roles)
     later_than = _pop_cutoff_line(table)
     needed = [] if roles.has("return") else ["target_direction"]
     if later_than is None:

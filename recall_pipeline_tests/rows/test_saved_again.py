@@ -36,3 +36,16 @@ def test_an_answer_finds_its_row_under_any_spelling_of_the_subject(tmp_path: Pat
     answers = saved(tmp_path, "answers.csv", "date,subject,signal,return\n2024-03-04,ACME,1,0.01\n")
     joined, positions = with_imported(read_rows(rows, Layout()), {answers: read_predictions(answers, Layout())})
     assert (len(joined), positions[answers].tolist()) == (1, [0])
+
+
+def test_a_line_of_totals_is_no_row_and_no_answer(tmp_path: Path) -> None:
+    rows = saved(tmp_path, "rows.csv", "id;date;prompt;return\na;2024-03-04;Up?;0,01\nTotal;;;0,01\n")
+    assert read_rows(rows, Layout())["return"].tolist() == [0.01]
+    answers = saved(tmp_path, "answers.csv", "date,signal,return\n2024-03-04,-1,0.01\nGrand Total,-1,0.01\n")
+    assert read_predictions(answers, Layout())["line"].tolist() == [2]
+
+
+@pytest.mark.parametrize("lines", ["Total,2024-03-04,1,0\nTotal,,1,0", "ACME,2024-03-04,up,0\nTotal,,up,0"])
+def test_a_company_called_total_still_needs_its_date(tmp_path: Path, lines: str) -> None:
+    with pytest.raises(InputError, match="line 3: no date"):
+        read_predictions(saved(tmp_path, "answers.csv", f"subject,date,signal,return\n{lines}\n"), Layout())

@@ -8,6 +8,7 @@ import numpy as np
 from recall_pipeline.errors import InputError
 from recall_pipeline.rows.labels import DIRECTIONS, YES_NO, Roles
 from recall_pipeline.rows.times import CLOCK_NAMES, HoldingPeriod, clock_column, holds_only_clocks
+from recall_pipeline.rows.totals import drop_total
 from recall_pipeline.study.layout import Layout
 from recall_pipeline.tables import names as vendors
 from recall_pipeline.tables.cells import column_key
@@ -150,6 +151,7 @@ def _by_name(table: InputTable, layout: Layout) -> dict[str, str | None]:
 
 
 def find_columns(table: InputTable, layout: Layout) -> AnswerColumns:
+    """Find each role's column, and drop a line of totals from the table."""
     named = _by_name(table, layout)
     factors = [table.find([name]) for name in layout.factors]
     free = [name for name in table.header if name not in named.values() and name not in factors]
@@ -181,6 +183,7 @@ def find_columns(table: InputTable, layout: Layout) -> AnswerColumns:
             )
         found[role] = label
     roles = Roles(table, layout, {role: [name] if name else [] for role, name in found.items()})
+    drop_total(roles)
     return AnswerColumns(roles, [], _horizon_in(found["return"] or ""))
 
 
