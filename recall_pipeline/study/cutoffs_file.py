@@ -41,7 +41,8 @@ def _entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is too large for a file of cutoffs. {_REMEDY}")
-        root = yaml.compose(read_text(path).expandtabs(2), yaml.SafeLoader)
+        # YAML takes neither a tab nor a web page's no-break space for a space.
+        root = yaml.compose(read_text(path).expandtabs(2).replace("\xa0", " "), yaml.SafeLoader)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path; it is relative to the study file.") from None
     except (yaml.YAMLError, RecursionError) as error:

@@ -1,5 +1,6 @@
 """Files as other people and programs save them."""
 
+import datetime as dt
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from recall_pipeline import InputError
 from recall_pipeline.rows.imported.imported_rows import with_imported
 from recall_pipeline.rows.imported.predictions import read_predictions
 from recall_pipeline.rows.reader import read_corpus, read_rows
+from recall_pipeline.study.cutoffs_file import read_cutoffs
 from recall_pipeline.study.layout import Layout
 
 
@@ -49,3 +51,8 @@ def test_a_line_of_totals_is_no_row_and_no_answer(tmp_path: Path) -> None:
 def test_a_company_called_total_still_needs_its_date(tmp_path: Path, lines: str) -> None:
     with pytest.raises(InputError, match="line 3: no date"):
         read_predictions(saved(tmp_path, "answers.csv", f"subject,date,signal,return\n{lines}\n"), Layout())
+
+
+def test_cutoffs_copied_from_a_web_page(tmp_path: Path) -> None:
+    path = saved(tmp_path, "cutoffs.yaml", "models:\n  a: 2023-12-31\n\xa0\xa0b:\xa02024-02\n")
+    assert read_cutoffs(path) == {"a": dt.date(2023, 12, 31), "b": dt.date(2024, 2, 29)}
