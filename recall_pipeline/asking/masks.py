@@ -1,12 +1,14 @@
 """Hide what identifies a row: its subject, that subject's other names, and dates."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cache
 
 import pandas as pd
 
 from recall_pipeline.tables.date_words import without_dates
+from recall_pipeline.tables.subjects import subject_key
 
 HIDDEN_SUBJECT, HIDDEN_DATE = "X", "[date]"
 # Up to this long, a name in capitals may also be a word, such as ALL or NOW, so its case must match.
@@ -18,13 +20,20 @@ def _spelled(name: str) -> str:
     return words if len(name) <= _LONGEST_TICKER and name.isupper() else f"(?i:{words})"
 
 
+def _ways_to_write(name: str) -> list[str]:
+    """Return the name with its accents joined or apart, in plain letters, and without a final full stop."""
+    forms = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD", "NFKC"))]
+    return list(dict.fromkeys([*forms, *(form.rstrip(".") for form in forms)]))
+
+
 def mask(rows: pd.DataFrame, aliases: Mapping[str, Sequence[str]]) -> pd.DataFrame:
     """Return the rows with `prompt` and `text` masked. A row's own `masked_prompt` replaces its prompt first."""
-    others = {subject.casefold(): names for subject, names in aliases.items()}
+    others = {subject_key(subject): names for subject, names in aliases.items()}
 
     @cache
     def pattern(subject: str) -> re.Pattern[str]:
-        names = sorted(filter(str.strip, [subject, *others.get(subject.casefold(), ())]), key=len, reverse=True)
+        written = [way for name in [subject, *others.get(subject_key(subject), ())] for way in _ways_to_write(name)]
+        names = sorted(filter(str.strip, written), key=len, reverse=True)
         # Scripts that put no space between words have no boundary to look for.
         return re.compile(rf"(?<![A-Za-z\d])(?:{'|'.join(map(_spelled, names)) or '(?!)'})(?![A-Za-z\d])")
 

@@ -26,6 +26,9 @@ def asked(arm, rows, aliases=None, **recall):
         ({"prompt": "ACME's ACMEX unit rose 2019.5 points"}, "X's ACMEX unit rose 2019.5 points"),
         ({"prompt": "ACME: 40, 41", "masked_prompt": "acme corp. hires. 100, 102.5"}, "X hires. 100, 102.5"),
         ({"prompt": "All of ALL went", "subject": "ALL"}, "All of X went"),
+        ({"prompt": "ACME, or Acme Corp, went", "subject": "ACME."}, "X, or X, went"),
+        ({"prompt": "ACME went", "subject": "ＡＣＭＥ"}, "X went"),
+        ({"prompt": "Nestle\u0301 went", "subject": "Nestlé"}, "X went"),
     ],
 )
 def test_a_mask_hides_the_subject_its_aliases_and_dates(row, masked):
