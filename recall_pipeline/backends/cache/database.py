@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import zstandard
 
 from recall_pipeline.backends.cache import salvage
-from recall_pipeline.backends.request_lock import request_lock
+from recall_pipeline.backends.locks import RequestLock
 from recall_pipeline.errors import InputError, ModelError
 from recall_pipeline.store import replacing
 
@@ -102,7 +102,7 @@ class Database:
 
     def _write_lock(self) -> AbstractContextManager[Any]:
         """Take a lock on a separate file, since SQLite's own lock is on the file that a repair replaces."""
-        return request_lock(self._beside(".write-lock"))
+        return RequestLock(self._beside(".write-lock")).held()
 
     def _beside(self, suffix: str) -> Path:
         return self.path.with_name(self.path.name + suffix)
