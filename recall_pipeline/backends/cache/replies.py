@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import zstandard
 
@@ -22,6 +23,7 @@ from recall_pipeline.backends.waiting import SECONDS_IN_SILENCE, Waiter
 from recall_pipeline.store import digest, file_lock
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 _KEYS_PER_QUERY = 500
 _MAX_KEYS_TO_VERIFY = 10_000
 _ROWS_PER_INDEX_STEP = 2000
@@ -127,14 +129,12 @@ class ReplyCache:
         """Yield the keys a chunk at a time, with the rows that the table has for them. `columns` begins with `key`."""
 
         def rows_of(chunk: Sequence[bytes], db: sqlite3.Connection) -> list[Any]:
-            query = f"SELECT {columns} FROM {table} WHERE key IN ({','.join('?' * len(chunk))})"
-            rows = db.execute(query, chunk).fetchall()
+            rows = db.execute(f"SELECT {columns} FROM {table} WHERE {_has_one_of(chunk)}", chunk).fetchall()
             if self._may_buy and table == "replies" and len(rows) < len(chunk):
                 self._check_missing(db, set(chunk).difference(row[0] for row in rows))
             return rows
 
-        for start in range(0, len(keys), _KEYS_PER_QUERY):
-            chunk = keys[start : start + _KEYS_PER_QUERY]
+        for chunk in _chunks(keys):
             yield chunk, self._database.read(partial(rows_of, chunk))
 
     def absent(self, keys: Iterable[bytes]) -> set[bytes]:
@@ -229,20 +229,30 @@ class ReplyCache:
         db.execute("INSERT INTO survey_2 VALUES (?, ?)", (last_row, usual))
 
 
+def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + _KEYS_PER_QUERY] for start in range(0, len(items), _KEYS_PER_QUERY))
+
+
+def _has_one_of(keys: Sequence[bytes]) -> str:
+    return f"key IN ({','.join('?' * len(keys))})"
+
+
 def _insert(db: sqlite3.Connection, writes: Sequence[_Write]) -> None:
     replacing = {row[0]: row for write in writes if write.replace for row in write.rows}
     others = [row for write in writes if not write.replace for row in write.rows]
-    if replacing:
-        _delete(db, list(replacing))
-    db.executemany("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)", [*replacing.values(), *others])
+    # Many rows to a statement, since the thread waits for Python's interpreter again after each statement.
+    for keys in _chunks(list(replacing)):
+        _delete(db, keys)
+    for rows in _chunks([*replacing.values(), *others]):
+        values = ",".join(["(?, ?, ?, ?)"] * len(rows))
+        db.execute(f"INSERT OR IGNORE INTO replies VALUES {values}", list(chain.from_iterable(rows)))
 
 
 def _delete(db: sqlite3.Connection, keys: Sequence[bytes]) -> int:
     """Delete these entries, and return how many of them existed."""
-    wanted = [(key,) for key in keys]
     for table in ("notes", "digests"):
-        db.executemany(f"DELETE FROM {table} WHERE key = ?", wanted)
-    count = db.executemany("DELETE FROM replies WHERE key = ?", wanted).rowcount
+        db.execute(f"DELETE FROM {table} WHERE {_has_one_of(keys)}", keys)
+    count = db.execute(f"DELETE FROM replies WHERE {_has_one_of(keys)}", keys).rowcount
     # SQLite gives the last row's number out again.
     db.execute("UPDATE survey_2 SET last_row = min(last_row, (SELECT ifnull(max(rowid), 0) FROM replies))")
     return count
