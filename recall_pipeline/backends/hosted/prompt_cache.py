@@ -140,9 +140,10 @@ class PromptCache:
         """Return the calls with their marks, with those that share a prefix together, and otherwise in their order."""
         prefix_of = {call.key: prefix for prefix, members in self._groups(calls) for call in members}
         together: dict[object, list[Call]] = defaultdict(list)
+        uses_marks = self._uses_marks
         for call in calls:
             prefix = prefix_of.get(call.key)
-            if self._uses_marks and self._may_be_written(call):
+            if uses_marks and self._may_be_written(call):
                 call = call._replace(mark=partial(self._marked, prefix))
             if prefix is not None and self._rates.cached_input < self._rates.input:
                 call = call._replace(prefix=prefix)
