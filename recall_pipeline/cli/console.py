@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import logging
+import os
 import sys
 
 from recall_pipeline.text import printable
@@ -21,6 +22,8 @@ def set_up_process() -> None:
     # The libraries make a great many objects as they load, and scanning them again and again takes seconds.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
+    # Arrow's own allocator holds on to memory that NumPy and Python could use. It reads this when it is imported.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("recall_pipeline")
