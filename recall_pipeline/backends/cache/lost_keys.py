@@ -12,7 +12,6 @@ in two ways:
 import sqlite3
 from collections.abc import Collection
 
-import msgspec
 import numpy as np
 
 from recall_pipeline.backends.cache.database import DatabaseDamaged
@@ -35,7 +34,7 @@ def check_index(db: sqlite3.Connection) -> None:
     with db:
         db.execute("BEGIN")  # Or a row that another run adds meanwhile would seem to have no entry.
         (in_index,) = db.execute(_ROWS_IN_INDEX).fetchone()
-        rowids = np.sort([0, *msgspec.json.decode(in_index), _LAST_ROWID])
+        rowids = np.sort(np.r_[0, np.fromstring(in_index.strip("[]"), np.int64, sep=","), _LAST_ROWID])
         steps = np.diff(rowids)
         # Replies that were replaced leave gaps too, but no row in them.
         gaps = (rowids[place : place + 2].tolist() for place in np.flatnonzero(steps > 1))
