@@ -23,7 +23,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from recall_pipeline.errors import BrokenLedger, InputError
-from recall_pipeline.store import FORMAT_VERSION, Store, require_known_format
+from recall_pipeline.store import FORMAT_VERSION, Store, file_digest, require_known_format
 
 log = logging.getLogger(__name__)
 # The `previous` of the first line.
@@ -121,8 +121,7 @@ class Ledger:
         """Read the folder's ledger, or raise BrokenLedger. A folder with none has an empty one."""
         if not store.ledger.exists():
             return cls(store)
-        with store.ledger.open("rb") as file:
-            known = _read_whole(store, hashlib.file_digest(file, "sha256").hexdigest())
+        known = _read_whole(store, file_digest(store.ledger))
         return replace(known, _tables=list(known._tables))
 
     @property
