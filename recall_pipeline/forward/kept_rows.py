@@ -7,6 +7,7 @@ asked has a line with a blank `question`.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from recall_pipeline.errors import InputError
 from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.matching import ROW_FIELDS, TIMES, StudyRows, positions_in, restored_ids
 from recall_pipeline.rows.columns import OUTCOME_COLUMNS, ROW_COLUMNS
+from recall_pipeline.rows.ids import positions_of
 from recall_pipeline.rows.inputs import Inputs
 from recall_pipeline.store import Store, digest, to_json, write_parquet
 from recall_pipeline.study.sources import Source
@@ -48,6 +50,12 @@ def question_hashes(source: Source, rows: pd.DataFrame) -> pd.Series:
 def worded_for_any_rows(source: Source) -> list[Source]:
     """Return the source as it would be fitted to each kind of rows."""
     return [source.for_rows(has_flat, yes_no) for has_flat in (False, True) for yes_no in (False, True)]
+
+
+def positions_by_key(row_keys: pd.Series, positions: pd.Series) -> pd.Series:
+    """Return the position that `positions` gives each of these row keys, or -1 for a key that it lacks."""
+    found = positions_of(row_keys, positions.index.to_series())
+    return pd.Series(np.append(positions.to_numpy(int), -1)[found], row_keys.index)
 
 
 def _is_among(these: pd.DataFrame, others: pd.DataFrame, key: list[str]) -> np.ndarray:
@@ -86,10 +94,15 @@ class KeptRows:
     def of(cls, study: StudyRows, lines: pd.DataFrame) -> "KeptRows":
         return cls(study, lines, positions_in(study, lines.drop_duplicates("row_key", keep="last").pipe(_by_key)))
 
-    @property
+    @cached_property
     def rows(self) -> pd.DataFrame:
         """One line for each row, by its key and in the order of `positions`."""
         return _by_key(self.lines.drop_duplicates("row_key", keep="last")).loc[self.positions.index]
+
+    @cached_property
+    def row_of_question(self) -> pd.DataFrame:
+        """Each distinct question, with the key and the time zone of each row that it was put about."""
+        return self.lines[[*QUESTION_KEY, "row_key", "timezone"]].drop_duplicates([*QUESTION_KEY, "row_key"])
 
     def keys_of(self, rows: pd.DataFrame) -> pd.Series:
         """Return the key of each of these rows of the study, or NaN if it is not kept."""
@@ -113,7 +126,7 @@ class KeptRows:
 
     def with_outcomes(self) -> "KeptRows":
         """Return these with the outcome of each row that the study has resolved. A corrected outcome is taken over."""
-        positions = self.lines["row_key"].map(self.positions)
+        positions = positions_by_key(self.lines["row_key"], self.positions)
         is_resolved = positions.between(0, self.study.resolved - 1)
         now = self.study.table.loc[positions[is_resolved]].set_axis(self.lines.index[is_resolved])
         lines = self.lines.copy()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from recall_pipeline.forward.kept_rows import QUESTION_KEY, KeptRows
+from recall_pipeline.forward.kept_rows import QUESTION_KEY, KeptRows, positions_by_key
 from recall_pipeline.forward.matching import StudyRows, has_only_a_day
 from recall_pipeline.forward.scored_returns import next_rows, precedes_own_return
 from recall_pipeline.rows.ids import positions_of
@@ -80,8 +80,7 @@ def with_row_keys(lines: pd.DataFrame, kept: KeptRows) -> pd.DataFrame:
 
     For each row, the first timely signal stands, or else the first line. A blank that gave way is left out.
     """
-    keys = kept.lines[[*QUESTION_KEY, "row_key", "timezone"]].drop_duplicates([*QUESTION_KEY, "row_key"])
-    lines = lines.merge(keys, how="left", on=QUESTION_KEY)
+    lines = lines.merge(kept.row_of_question, how="left", on=QUESTION_KEY)
     lines["row_key"] = lines["row_key"].fillna(lines["question"] + lines["subject"])
     lines["is_timely"] = lines["answered_at"] <= lines["deadline"]
     is_timely_signal = lines["is_timely"] & lines["signal"].notna()
@@ -100,7 +99,7 @@ def _rows_with_gone(kept: KeptRows) -> tuple[pd.DataFrame, pd.Series]:
 
 def _from_ledger(lines: pd.DataFrame, kept: KeptRows, rows: pd.DataFrame, positions: pd.Series) -> pd.DataFrame:
     lines = with_row_keys(lines, kept)
-    position = lines["row_key"].map(positions).fillna(-1).astype(int)
+    position = positions_by_key(lines["row_key"], positions)
     now, timezone = rows.reindex(position).set_axis(lines.index), kept.study.timezone
     exits = now["exit_time"].to_numpy("M8[s]")
     exits = exits - utc_offsets(exits, np.where(has_only_a_day(now), np.nan, 0), timezone)
