@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from recall_pipeline.asking.race_place import RacePlace
 from recall_pipeline.asking.runner import BackendRunner
@@ -28,6 +29,8 @@ class StudyQuestions:
     def __init__(self, rows: pd.DataFrame, panel: Panel, table: pd.DataFrame) -> None:
         self.rows = rows
         self.panel = panel
+        # Each column in one piece, or Arrow would join its pieces each time that a few lines are taken.
+        table = pa.Table.from_pandas(table, preserve_index=False).combine_chunks().to_pandas()
         self.table = with_text_hashes(table).assign(row=positions_of(table["row_id"], rows["row_id"]))
         self._by_template: dict[str | None, pd.DataFrame] = {}
 
@@ -42,6 +45,11 @@ class StudyQuestions:
     def date_keys(self) -> np.ndarray:
         """The order in which a race takes the dates."""
         return date_keys(self.rows, self.panel.timeline.seed)
+
+    @cached_property
+    def distinct_forecasts(self) -> pd.Series:
+        """The distinct prompts of the forecasts."""
+        return self.table.loc[self.table["arm"] == "forecast", "prompt"].drop_duplicates()
 
     def are_about(self, rows: np.ndarray) -> np.ndarray:
         """Return a mask of the questions about these rows, with all those of recall and of the user's own corpora."""

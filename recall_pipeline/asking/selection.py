@@ -90,20 +90,20 @@ def ask_in_rounds(
     is_exposed = is_allowed & (questions["date"] <= np.datetime64(cutoff))
     is_choice, is_recall = arm.isin(list(CHOICES)), arm == "recall"
     if scored:
-        forecasts = questions[is_allowed & ~is_choice & ~is_recall]
+        forecasts = np.flatnonzero(is_allowed & ~is_choice & ~is_recall)
     else:
-        forecasts = questions[is_allowed & (arm == "masked")].assign(tokens=False)
-    choices = questions[is_choice & is_exposed].groupby("arm").head(_CHOICES_EACH)
+        forecasts = np.flatnonzero(is_allowed & (arm == "masked"))
+        questions = questions.assign(tokens=False)
+    choices = np.flatnonzero(is_choice & is_exposed)
+    choices = choices[arm.take(choices).to_frame().groupby("arm").cumcount() < _CHOICES_EACH]
     recall = np.flatnonzero(is_allowed & is_recall)
     if not max_recall_rows or (not scored and not is_exposed.any()):
         recall = recall[:0]
     rounds: list[pd.DataFrame] = []
 
     def ask_round(chosen: np.ndarray) -> np.ndarray:
-        is_chosen = np.zeros(len(questions), bool)
-        is_chosen[recall[chosen]] = True  # They come in order, and a mask is quicker than `take` on texts.
         others = [] if rounds else [forecasts, choices]
-        answers = answer(pd.concat([*others, questions[is_chosen]], ignore_index=True))
+        answers = answer(questions.take(np.concatenate([*others, recall[chosen]])).reset_index(drop=True))
         rounds.append(answers)
         return answers["signal"].tail(len(chosen)).fillna(0).to_numpy()
 

@@ -34,8 +34,7 @@ class _Prices:
 
     @classmethod
     def of(cls, questioning: ModelQuestioning) -> "_Prices":
-        table = questioning.questions.table
-        prompts = table.loc[table["arm"] == "forecast", "prompt"].drop_duplicates()
+        prompts = questioning.questions.distinct_forecasts
         # With an ending that no stored prompt has.
         sample = [f"{prompt}\0" for prompt in prompts[:: 1 + len(prompts) // _PROMPTS_TO_PRICE]]
 
