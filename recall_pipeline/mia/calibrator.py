@@ -120,7 +120,7 @@ def fit_calibrator(
     fit_inputs, held_inputs, fit_labels, held_labels = train_test_split(
         inputs, labels, test_size=0.25, stratify=labels, random_state=seed
     )
-    if len(set(held_labels)) < 2 or len(set(fit_labels)) < 2:
+    if len(np.unique(held_labels)) < 2 or len(np.unique(fit_labels)) < 2:
         raise too_few
     classifier = new_classifier(seed).fit(fit_inputs, fit_labels)
     auc = float(roc_auc_score(held_labels, classifier.predict_proba(held_inputs)[:, 1]))

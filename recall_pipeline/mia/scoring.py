@@ -73,12 +73,14 @@ def cross_fitted(
     if not own_rows or min(timeline.count_dates(side) for side in (labels, ~labels)) < FOLDS:
         groups = lines["prompt"].factorize()[0]
     p = out_of_fold(ordered(scores, calibrator.feature_order), labels, groups, timeline.seed)
-    texts = lines["text"].where(lines["text"] != "", lines["prompt"]).tolist()
+    texts = lines["text"].where(lines["text"] != "", lines["prompt"])
     held_out = pd.Series(p, lines["row_id" if own_rows else "prompt"])
-    return Calibration(timeline, scores, labels, p, texts), held_out[~held_out.index.duplicated()]
+    if not own_rows:  # A corpus may repeat a prompt.
+        held_out = held_out[~held_out.index.duplicated()]
+    return Calibration(timeline, scores, labels, p, texts), held_out
 
 
 def p_memorized(calibrator: MCSCalibrator, scores: np.ndarray, rows: pd.DataFrame, held_out: pd.Series) -> np.ndarray:
     """Return each row's p_memorized. One that helped to fit the calibrator gets its cross-validated value."""
-    position = held_out.index.get_indexer(rows[held_out.index.name])
+    position = positions_of(rows[held_out.index.name], held_out.index.to_series())
     return np.where(position >= 0, held_out.to_numpy()[position], calibrator.probabilities(scores))

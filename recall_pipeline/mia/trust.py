@@ -1,9 +1,9 @@
 """Whether a calibrator may discount. A high AUC alone proves nothing, since text drifts with time."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from recall_pipeline.metrics.accuracy import accuracy_gap
 from recall_pipeline.mia.calibrator import MCSCalibrator, ordered, out_of_fold
@@ -29,7 +29,7 @@ class Calibration:
     scores: np.ndarray
     memorized: np.ndarray
     p: np.ndarray
-    texts: Sequence[str]
+    texts: pd.Series
 
 
 def auc_estimate(timeline: Timeline, p: np.ndarray, positive: np.ndarray) -> Estimate:
@@ -53,7 +53,7 @@ def _folded_auc(inputs: np.ndarray, labels: np.ndarray, groups: np.ndarray, seed
 
     p = out_of_fold(inputs, labels, groups, seed)
     known = ~np.isnan(p)
-    return float(roc_auc_score(labels[known], p[known])) if len(set(labels[known])) == 2 else None
+    return float(roc_auc_score(labels[known], p[known])) if len(np.unique(labels[known])) == 2 else None
 
 
 def placebos(rows: Evaluated, order: list[str]) -> list[Placebo]:
@@ -78,7 +78,7 @@ def placebos(rows: Evaluated, order: list[str]) -> list[Placebo]:
 def text_auc(fitted: Calibration) -> float | None:
     """Return the cross-validated AUC of a bag of words at telling the two corpora apart, which measures drift."""
     kept = _sample(np.ones_like(fitted.memorized), fitted.timeline.seed)
-    words = bag_of_words([fitted.texts[row] for row in kept], whole_numbers=True)
+    words = bag_of_words(fitted.texts.iloc[kept], whole_numbers=True)
     return _folded_auc(words, fitted.memorized[kept], fitted.timeline.day_numbers[kept], fitted.timeline.seed)
 
 
@@ -86,7 +86,7 @@ def _roc(fitted: Calibration) -> list[float]:
     from sklearn.metrics import roc_curve
 
     known = ~np.isnan(fitted.p)
-    if len(set(fitted.memorized[known])) < 2:
+    if len(np.unique(fitted.memorized[known])) < 2:
         return []
     false_rates, true_rates, _ = roc_curve(fitted.memorized[known], fitted.p[known])
     return np.interp(np.linspace(0, 1, _ROC_POINTS), false_rates, true_rates).round(4).tolist()

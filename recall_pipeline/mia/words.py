@@ -1,19 +1,19 @@
 """Prompts as bags of words, for the checks that use no language model."""
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recall_pipeline.tables.date_words import without_dates
+from recall_pipeline.tables.date_words import all_without_dates
 
 _LATER_DIGITS = re.compile(r"(?<=\d)[\d.,]+")
 
 
-def bag_of_words(texts: Iterable[str], whole_numbers: bool) -> Any:
+def bag_of_words(texts: pd.Series, whole_numbers: bool) -> Any:
     """Return a sparse matrix of each text's hashed and normalised word counts, with dates left out.
 
     With `whole_numbers` a number is kept intact, and without it a number is cut to its sign and first digit. Empty
@@ -24,7 +24,8 @@ def bag_of_words(texts: Iterable[str], whole_numbers: bool) -> Any:
     from sklearn.preprocessing import normalize
 
     # No word holds a space, so each distinct piece between spaces is analysed once, and its counts are added up.
-    split = pc.ascii_split_whitespace(pa.array((without_dates(text, " ") for text in texts), pa.large_string()))
+    in_one_piece = pa.chunked_array(pa.array(texts, pa.large_string())).combine_chunks()
+    split = pc.ascii_split_whitespace(all_without_dates(in_one_piece, " "))
     encoded = split.flatten().dictionary_encode()
     pieces = encoded.dictionary.to_pylist()
     if not whole_numbers:

@@ -4,7 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from recall_pipeline.asking.questions import as_questions
@@ -13,6 +16,7 @@ from recall_pipeline.backends.hosted.hosted_model import HostedModel
 from recall_pipeline.cli.main import main
 from recall_pipeline.mia.words import bag_of_words
 from recall_pipeline.race.field import RaceField
+from recall_pipeline.tables.date_words import all_without_dates, without_dates
 from recall_pipeline_tests.support.common import hosted_study
 from recall_pipeline_tests.support.stand_in import Pretender
 from recall_pipeline_tests.support.studies import made_up_rows
@@ -62,4 +66,13 @@ def test_a_question_s_hash_is_the_one_that_earlier_releases_stored(timezone):
 def test_words_counted_piece_by_piece_are_those_of_the_whole_texts():
     texts = ["Up up,UP -3.5% +x", "", " ΟΔΟΣ\u00a0Σ\tre-up\n\nup ", "日本語のテキスト a_b", "..."]
     whole = HashingVectorizer(n_features=2**16, token_pattern=r"[-+]?\w+", alternate_sign=False).transform(texts)
-    assert np.array_equal(bag_of_words(texts, True).toarray(), whole[:, np.unique(whole.indices)].toarray())
+    assert np.array_equal(bag_of_words(pd.Series(texts), True).toarray(), whole[:, np.unique(whole.indices)].toarray())
+
+
+PIECES = ["2024", "3", "04", "٣", "March", "MAY", "may", "sept.", "Q1", "fy", "th", "of ", "x", "_", *" -/.,'$%é"]
+
+
+@given(st.lists(st.lists(st.sampled_from(PIECES), max_size=8).map("".join), max_size=30))
+def test_the_quick_search_for_dates_passes_over_none(texts):
+    found = all_without_dates(pa.array(texts, pa.large_string()), "#")
+    assert found.to_pylist() == [without_dates(text, "#") for text in texts]
