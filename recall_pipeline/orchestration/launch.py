@@ -6,7 +6,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -16,6 +16,7 @@ import dagster as dg
 import msgspec
 from dagster._core.execution.api import execute_run_iterator
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
+from threadpoolctl import threadpool_limits
 
 from recall_pipeline.errors import ModelError
 from recall_pipeline.exits import error_for
@@ -108,6 +109,11 @@ class ProjectLauncher(Launcher):
         return problem_in(outcome.all_events)
 
 
+def _sharing_the_cores() -> AbstractContextManager[Any]:
+    """Keep NumPy's linear algebra to one thread. More would wait for cores that the other processes are using."""
+    return threadpool_limits(1, "blas")
+
+
 def _run_queue_in_child(
     launcher: Launcher, instance_ref: Any, queue: list[str], set_up_process: Callable[[], None], parent: Connection
 ) -> None:
@@ -125,7 +131,7 @@ def _run_queue_in_child(
         for name in _SLOW_IMPORTS:
             import_module(name)
         parent.recv_bytes()  # The inputs are ready.
-        with dg.DagsterInstance.from_ref(instance_ref) as instance:
+        with dg.DagsterInstance.from_ref(instance_ref) as instance, _sharing_the_cores():
             problems = {model_id: launcher.run(instance, "score_model", model_id) for model_id in queue}
         parent.send_bytes(msgspec.json.encode(problems))
 
@@ -145,6 +151,8 @@ def _run_queues(
             theirs.close()
             children.append(stack.enter_context(ours))
         launcher.require(instance, "read_inputs")
+        if children:
+            stack.enter_context(_sharing_the_cores())
         for child in children:
             with suppress(ConnectionError):
                 child.send_bytes(b"go")
