@@ -146,10 +146,15 @@ class ReplyCache:
         ordered = sorted(keys)
         if len(ordered) <= _MAX_KEYS_TO_VERIFY:
             return {key for key, reply in zip(ordered, self.replies(ordered), strict=True) if not reply}
+        # Counting is far quicker than fetching the keys, and most chunks are whole.
+        in_doubt = [key for chunk in _chunks(ordered) if self._count(chunk) != len(chunk) for key in chunk]
         absent: set[bytes] = set()
-        for chunk, found in self._select("key", ordered):
+        for chunk, found in self._select("key", in_doubt):
             absent |= set(chunk) - {key for (key,) in found}
         return absent
+
+    def _count(self, keys: Sequence[bytes]) -> int:
+        return self._database.query(f"SELECT count(*) FROM replies WHERE {_has_one_of(keys)}", keys)[0][0]
 
     def missing(self, prompts: Iterable[str], key_of: Callable[[str], bytes]) -> dict[bytes, str]:
         """Return the prompts that have no stored reply, by key."""
