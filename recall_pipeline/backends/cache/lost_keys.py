@@ -27,6 +27,8 @@ _CHANGED_NEIGHBOURS = """
     WHERE entry.key IS NOT (SELECT key FROM replies NOT INDEXED WHERE rowid = entry.number)
 """
 _LAST_ROWID = 2**63 - 1
+# About this many rows can be checked in order in the time that the neighbours of one missing key take.
+_ROWS_A_MISSING_KEY = 10
 
 
 def check_index(db: sqlite3.Connection) -> None:
@@ -43,18 +45,19 @@ def check_index(db: sqlite3.Connection) -> None:
 
 
 class MissingKeyCheck:
-    """Checks the keys that one cache seems to lack. Once that would read as many replies as it has, it checks all."""
+    """Checks the keys that one cache seems to lack. Once that takes as long as checking it all, it does that."""
 
     def __init__(self) -> None:
-        self._replies_read = 0
+        self._keys_checked = 0
         self._is_whole = False
 
     def __call__(self, db: sqlite3.Connection, keys: Collection[bytes]) -> None:
         """Raise DatabaseDamaged if an entry next to the place of one of these keys doesn't hold its own row's key."""
         if self._is_whole:
             return
-        self._replies_read += 2 * len(keys)
-        if self._replies_read >= db.execute("SELECT ifnull(max(rowid), 0) FROM replies").fetchone()[0]:
+        self._keys_checked += len(keys)
+        (rows,) = db.execute("SELECT ifnull(max(rowid), 0) FROM replies").fetchone()
+        if self._keys_checked * _ROWS_A_MISSING_KEY >= rows:
             self._is_whole = db.execute("PRAGMA integrity_check(replies)").fetchall() == [("ok",)]
             is_damaged = not self._is_whole
         else:
