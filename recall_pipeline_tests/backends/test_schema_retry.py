@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from recall_pipeline.backends.hosted import hosted_model
 from recall_pipeline.backends.hosted.batch import batches
 from recall_pipeline.backends.parsing.forms import parsers_for, schemas_for
 from recall_pipeline.backends.protocol import Ask
@@ -100,3 +101,14 @@ def test_whatever_a_schema_allows_is_read_in_its_order(scale, yes_no):
             assert (signals == sorted(set(signals)), signals[0] < 0, 0 in signals) == (True, True, True)
         if form != "direction":
             assert parsers_for(source)[form](json.dumps({name: "unknown", **rest}), False).signal == 0
+
+
+def test_a_large_study_s_second_calls_are_quoted_from_a_sample(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(hosted_model, "_REPLIES_FOR_A_QUOTE", 12)
+    server.models["m"] = rambler()
+    with pytest.raises(BudgetExceeded):
+        hosted(server, tmp_path, max_calls=50).fetch([ASK])
+    model, read = hosted(server, tmp_path), []
+    stored = model.cache.compact_replies
+    monkeypatch.setattr(model.cache, "compact_replies", lambda keys: read.extend(keys) or stored(keys))
+    assert (model.quote([ASK]).calls, len(read)) == (30, 10)
