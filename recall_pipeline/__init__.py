@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from recall_pipeline.garbage import collecting_less_often
+
 if TYPE_CHECKING:
     from recall_pipeline.api.auditing import audit as audit
     from recall_pipeline.api.forecasting import forecast as forecast
@@ -52,4 +54,5 @@ __all__ = list(_MODULE_OF)
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    with collecting_less_often():
+        return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -14,6 +14,7 @@ import tomli_w
 from recall_pipeline.api.market_rows import Tables, as_sources, log_reading, with_keywords
 from recall_pipeline.api.running import run_study
 from recall_pipeline.errors import InputError, ModelError
+from recall_pipeline.garbage import collecting_less_often
 from recall_pipeline.market.options import PriceLayout, flag, option_names
 from recall_pipeline.market.read_log import ReadLog
 from recall_pipeline.market.signals.priced_answers import REPLACED_ROLES, priced_answers
@@ -183,6 +184,7 @@ def audit_result(
             return run_study(context, overrides, list(context.study.models), files=files)
 
 
+@collecting_less_often()
 def audit(
     answers: Path | str | pd.DataFrame,
     cutoff: dt.date | str | None = None,

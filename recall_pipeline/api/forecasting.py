@@ -6,10 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from recall_pipeline.exits import error_for
+from recall_pipeline.garbage import collecting_less_often
 from recall_pipeline.locations import out_path, study_path
 from recall_pipeline.pipeline.forward_run import forecast_study
 
 
+@collecting_less_often()
 def forecast(
     study: Path | str | None = None,
     models: Sequence[str] | str | None = None,

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from recall_pipeline.errors import InputError
+from recall_pipeline.garbage import collecting_less_often
 from recall_pipeline.leaks.new_rows import hindsight_warnings
 from recall_pipeline.market.building import build_rows
 from recall_pipeline.market.options import OPTION_NAMES, row_options
@@ -60,6 +61,7 @@ def log_reading(read_log: ReadLog, notes: Sequence[str]) -> None:
         log.warning("Note: %s", note)
 
 
+@collecting_less_often()
 def make_rows(prices: Tables, texts: Tables | None = None, **options: Any) -> pd.DataFrame:
     """Return the rows that `recall-pipeline rows` would write from these prices and dated texts.
 

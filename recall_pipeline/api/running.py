@@ -11,6 +11,7 @@ import pandas as pd
 
 from recall_pipeline.api.results import Results, load
 from recall_pipeline.errors import InputError, ModelError
+from recall_pipeline.garbage import collecting_less_often
 from recall_pipeline.locations import study_path
 from recall_pipeline.pipeline.asset import AssetContext
 from recall_pipeline.pipeline.failures import Problem
@@ -110,6 +111,7 @@ def _hold_given_study(stack: ExitStack, path: Path, tables: dict[str, Any], stor
     return stack.enter_context(held(GivenStudy(settings, codes)))
 
 
+@collecting_less_often()
 def run(
     study: Path | str | None = None,
     *,

@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 
+from recall_pipeline import garbage
 from recall_pipeline.text import printable
 
 
@@ -19,8 +20,7 @@ _HANDLER = _StderrHandler()
 
 
 def set_up_process() -> None:
-    # The libraries make a great many objects as they load, and scanning them again and again takes seconds.
-    gc.set_threshold(1_000_000)
+    gc.set_threshold(garbage.THRESHOLD)
     atexit.register(gc.freeze)
     # Arrow's own allocator holds on to memory that NumPy and Python could use. It reads this when it is imported.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

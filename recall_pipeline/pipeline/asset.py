@@ -12,6 +12,7 @@ from typing import Any
 from recall_pipeline.backends.protocol import Backend
 from recall_pipeline.backends.registry import open_backend, user_cache
 from recall_pipeline.errors import InputError
+from recall_pipeline.garbage import collecting_less_often
 from recall_pipeline.locations import celery_broker
 from recall_pipeline.stamps import Check, Stamp, Stored
 from recall_pipeline.store import Store, digest, file_digest, read_json_if_any, write_json
@@ -230,6 +231,7 @@ def _lock_names(asset: Asset, context: AssetContext) -> list[str]:
     return names
 
 
+@collecting_less_often()
 def materialise(asset: Asset, context: AssetContext, given: str = "", **keywords: Any) -> Stored:
     """Make one asset from its stored inputs, unless it is current, and return its files.
 
