@@ -8,6 +8,7 @@ import mmap
 import os
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,31 +21,52 @@ from recall_pipeline.store import file_lock
 if sys.platform != "win32":
     import fcntl
 
+# A file is opened anew this often, in case its folder has been deleted and other processes have made another.
+_SECONDS_OPEN = 1.0
 
-class _OpenFile:
-    """A file that stays open as long as this object, with a lock for the threads that share it."""
+
+class _KeptFile:
+    """A file that stays open between uses. Hold `thread_lock`, or another lock, while using its descriptor."""
 
     def __init__(self, path: Path) -> None:
-        flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
-        try:
-            self.descriptor = os.open(path, flags, 0o666)
-        except FileNotFoundError:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self.descriptor = os.open(path, flags, 0o666)
-        weakref.finalize(self, os.close, self.descriptor).atexit = False
         self.thread_lock = threading.Lock()
-
-
-class _FileOfEachProcess:
-    """Opens a file on first use, and again after a fork, since a copied descriptor shares its lock and position."""
-
-    def __init__(self, path: Path) -> None:
         self._path = path
-        self._by_process: dict[int, _OpenFile] = {}
+        self._descriptor: int | None = None
+        self._opened_at = 0.0
+        _KEPT_FILES.add(self)
 
-    def get(self) -> _OpenFile:
-        process = os.getpid()
-        return self._by_process.get(process) or self._by_process.setdefault(process, _OpenFile(self._path))
+    def descriptor(self) -> int:
+        if self._descriptor is None or time.monotonic() - self._opened_at > _SECONDS_OPEN:
+            self.close()
+            flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
+            try:
+                self._descriptor = os.open(self._path, flags, 0o666)
+            except FileNotFoundError:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._descriptor = os.open(self._path, flags, 0o666)
+            self._opened_at = time.monotonic()
+        return self._descriptor
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    __del__ = close
+
+
+_KEPT_FILES: weakref.WeakSet[_KeptFile] = weakref.WeakSet()
+
+
+def _close_inherited_files() -> None:
+    """A copy of a descriptor would share the parent's lock, and keep it held if the parent died."""
+    for file in _KEPT_FILES:
+        file.close()
+        file.thread_lock = threading.Lock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_close_inherited_files)
 
 
 class RequestLock:
@@ -52,29 +74,25 @@ class RequestLock:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._file = _FileOfEachProcess(path)
+        self._file = _KeptFile(path)
 
     @contextmanager
     def held(self, blocking: bool = True) -> Iterator[None]:
-        """Hold the lock. Without `blocking`, raise Timeout if another holds it."""
+        """Hold the lock. Without `blocking`, raise Timeout if another process or another such object holds it."""
         if sys.platform == "win32":
             with file_lock(self.path).acquire(blocking=blocking, poll_interval=0.001):
                 yield
             return
-        file = self._file.get()
-        if not file.thread_lock.acquire(blocking):
-            raise Timeout(str(self.path))
-        try:
+        with self._file.thread_lock:
+            descriptor = self._file.descriptor()
             try:
-                fcntl.flock(file.descriptor, fcntl.LOCK_EX if blocking else fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Timeout(str(self.path)) from None
-            try:
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX if blocking else fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise Timeout(str(self.path)) from None
                 yield
             finally:
-                fcntl.flock(file.descriptor, fcntl.LOCK_UN)
-        finally:
-            file.thread_lock.release()
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 class SharedRecord:
@@ -82,7 +100,7 @@ class SharedRecord:
 
     def __init__(self, lock: Path, path: Path | None, size: int) -> None:
         self._lock = RequestLock(lock)
-        self._file = _FileOfEachProcess(path) if path else None
+        self._file = _KeptFile(path) if path else None
         self._memory = mmap.mmap(-1, size)
 
     @contextmanager
@@ -98,7 +116,7 @@ class SharedRecord:
     def _load(self) -> bytes:
         if self._file is None:
             return self._memory[:]
-        descriptor, size = self._file.get().descriptor, len(self._memory)
+        descriptor, size = self._file.descriptor(), len(self._memory)
         os.lseek(descriptor, 0, os.SEEK_SET)
         return os.read(descriptor, size) or bytes(size)
 
@@ -107,6 +125,6 @@ class SharedRecord:
             self._memory[:] = record
             return
         # In place and in one write, so that a kill can't leave half of it.
-        descriptor = self._file.get().descriptor
+        descriptor = self._file.descriptor()
         os.lseek(descriptor, 0, os.SEEK_SET)
         os.write(descriptor, record)

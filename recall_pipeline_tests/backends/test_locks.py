@@ -1,13 +1,16 @@
 """The lock and the record that every request uses."""
 
+import fcntl
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from filelock import Timeout
+from filelock import FileLock, Timeout
 
+from recall_pipeline.backends import locks
 from recall_pipeline.backends.locks import RequestLock, SharedRecord
 
 FORK_WHILE_OPEN = """
@@ -56,3 +59,26 @@ def test_a_lock_s_file_is_closed_with_it(tmp_path):
             with pytest.raises(Timeout), RequestLock(tmp_path / "lock").held(blocking=False):
                 pass
     assert [file.path for file in psutil.Process().open_files()].count(str(tmp_path / "lock")) == 1
+
+
+def test_ctrl_c_just_as_the_lock_is_taken_frees_it(tmp_path, monkeypatch):
+    lock, flock = RequestLock(tmp_path / "lock"), fcntl.flock
+
+    def interrupted(descriptor, operation):
+        flock(descriptor, operation)
+        if operation == fcntl.LOCK_EX:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(fcntl, "flock", interrupted)
+    with pytest.raises(KeyboardInterrupt), lock.held():
+        pass
+    assert FileLock(tmp_path / "lock").acquire(blocking=False).lock.is_locked
+
+
+def test_a_lock_whose_folder_is_deleted_moves_to_the_new_one(tmp_path, monkeypatch):
+    lock = RequestLock(tmp_path / "limits" / "lock")
+    with lock.held():
+        shutil.rmtree(tmp_path / "limits")
+    monkeypatch.setattr(locks, "_SECONDS_OPEN", 0)
+    with RequestLock(lock.path).held(), pytest.raises(Timeout), lock.held(blocking=False):
+        pass
