@@ -103,12 +103,15 @@ def test_whatever_a_schema_allows_is_read_in_its_order(scale, yes_no):
             assert parsers_for(source)[form](json.dumps({name: "unknown", **rest}), False).signal == 0
 
 
-def test_a_large_study_s_second_calls_are_quoted_from_a_sample(server, tmp_path, monkeypatch):
+def test_a_large_study_s_replies_are_read_for_a_quote_only_if_second_calls_are_due(server, tmp_path, monkeypatch):
     monkeypatch.setattr(hosted_model, "_REPLIES_FOR_A_QUOTE", 12)
-    server.models["m"] = rambler()
-    with pytest.raises(BudgetExceeded):
-        hosted(server, tmp_path, max_calls=50).fetch([ASK])
+    server.models["m"] = rambler(lambda prompt: prompt == ASK.prompts[0])
+    server.fault = lambda seen: (503, "busy", {}) if "response_format" in (seen.body or {}) else None
+    answers(hosted(server, tmp_path))
+    server.fault = lambda seen: None
+    assert hosted(server, tmp_path).quote([ASK]).calls == 1
+    answers(hosted(server, tmp_path))
     model, read = hosted(server, tmp_path), []
     stored = model.cache.compact_replies
     monkeypatch.setattr(model.cache, "compact_replies", lambda keys: read.extend(keys) or stored(keys))
-    assert (model.quote([ASK]).calls, len(read)) == (30, 10)
+    assert (model.quote([ASK]).calls, len(read)) == (0, 10)

@@ -163,16 +163,21 @@ class HostedModel(Backend):
         return findings
 
     def _likely_retries(self, asks: Sequence[Ask], misses: CacheMisses) -> list[Call]:
-        """Return as many calls as are likely to be sent with a schema. In a large study, a sample of it says so."""
+        """Return the calls with a schema that are due, and as many new calls as are likely to need one too.
+
+        A large study's replies are all read only if a sample of them shows that some such calls are due.
+        """
         step = 1 + sum(len(ask.prompts) for ask in asks) // _REPLIES_FOR_A_QUOTE
         findings = self._survey([replace(ask, prompts=ask.prompts[::step]) for ask in asks])
+        if findings.retries and step > 1:
+            findings = self._survey(asks)
         share = findings.unreadable / findings.replies if findings.replies else 0
         if not findings.replies and not self.probe_result.abilities.readable:
             share = 1
         if not share or not self._later_probes.enforces_schema(may_ask=True):
             return []
         chats = [call for call in misses.new if call.request.path == CHAT]
-        return [*list(findings.retries.values()) * step, *chats[: round(share * len(chats))]]
+        return [*findings.retries.values(), *chats[: round(share * len(chats))]]
 
     def fetch(self, asks: Sequence[Ask]) -> None:
         missing = self._cache_misses(asks).prompts
