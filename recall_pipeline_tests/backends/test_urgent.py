@@ -101,4 +101,4 @@ def test_the_work_does_not_grow_with_the_cache(server, tmp_path):
         assert todays_directions(model) == TODAYS_TRUTH
         return len(steps)
 
-    assert database_steps(tmp_path / "large", 20_000) < 1.5 * database_steps(tmp_path / "small", 500)
+    assert database_steps(tmp_path / "large", 5000) < 1.5 * database_steps(tmp_path / "empty", 0)

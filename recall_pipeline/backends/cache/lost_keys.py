@@ -45,9 +45,13 @@ def check_index(db: sqlite3.Connection) -> None:
 
 
 class MissingKeyCheck:
-    """Checks the keys that one cache seems to lack. Once that takes as long as checking it all, it does that."""
+    """Checks the keys that one fetch finds missing. Once that takes as long as checking the whole cache, it does that.
 
-    def __init__(self) -> None:
+    With `only_neighbours` it never does, so that its time doesn't depend on what else the cache holds.
+    """
+
+    def __init__(self, only_neighbours: bool) -> None:
+        self._only_neighbours = only_neighbours
         self._keys_checked = 0
         self._is_whole = False
 
@@ -57,7 +61,7 @@ class MissingKeyCheck:
             return
         self._keys_checked += len(keys)
         (rows,) = db.execute("SELECT ifnull(max(rowid), 0) FROM replies").fetchone()
-        if self._keys_checked * _ROWS_A_MISSING_KEY >= rows:
+        if self._keys_checked * _ROWS_A_MISSING_KEY >= rows and not self._only_neighbours:
             self._is_whole = db.execute("PRAGMA integrity_check(replies)").fetchall() == [("ok",)]
             is_damaged = not self._is_whole
         else:

@@ -63,8 +63,8 @@ class ReplyCache:
         self.path = folder / "replies" / f"{digest(*identity)[:32]}.sqlite"
         self._database = Database(self.path)
         self._is_index_checked = False
-        self._check_missing = lost_keys.MissingKeyCheck()
-        self._may_buy = False
+        # There is none until a reply may be bought.
+        self._check_missing: lost_keys.MissingKeyCheck | None = None
         self._unwritten: deque[_Write] = deque()
         self._commit_lock = threading.Lock()
         # Neither of these two may be used by two threads at once.
@@ -81,7 +81,7 @@ class ReplyCache:
         Urgent work has a lock of its own, since a run may hold the other for a day. It also skips the check of the
         whole index, which only protects old replies from being bought again.
         """
-        self._may_buy = True
+        self._check_missing = lost_keys.MissingKeyCheck(only_neighbours=urgent)
         if urgent:
             lock = file_lock(self.path.with_name(f"{self.path.name}.urgent-lock"))
             return Waiter(cancelled).holding(lock, f"another forecast, which is adding replies to {self.path}")
@@ -130,7 +130,7 @@ class ReplyCache:
 
         def rows_of(chunk: Sequence[bytes], db: sqlite3.Connection) -> list[Any]:
             rows = db.execute(f"SELECT {columns} FROM {table} WHERE {_has_one_of(chunk)}", chunk).fetchall()
-            if self._may_buy and table == "replies" and len(rows) < len(chunk):
+            if self._check_missing and table == "replies" and len(rows) < len(chunk):
                 self._check_missing(db, set(chunk).difference(row[0] for row in rows))
             return rows
 
