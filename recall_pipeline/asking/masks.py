@@ -21,14 +21,19 @@ def _spelled(name: str) -> str:
 
 
 def _ways_to_write(name: str) -> list[str]:
-    """Return the name with its accents joined or apart, in plain letters, and without a final full stop."""
+    """Return the name with its accents joined or apart, in plain letters, and without a final full stop.
+
+    An initial such as "A." keeps its full stop, or it would be an ordinary word.
+    """
     forms = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD", "NFKC"))]
-    return list(dict.fromkeys([*forms, *(form.rstrip(".") for form in forms)]))
+    return list(dict.fromkeys([*forms, *(form.rstrip(".") for form in forms if len(form) > 2)]))
 
 
 def mask(rows: pd.DataFrame, aliases: Mapping[str, Sequence[str]]) -> pd.DataFrame:
     """Return the rows with `prompt` and `text` masked. A row's own `masked_prompt` replaces its prompt first."""
-    others = {subject_key(subject): names for subject, names in aliases.items()}
+    others: dict[str, list[str]] = {}
+    for subject, names in aliases.items():
+        others.setdefault(subject_key(subject), []).extend(names)
 
     @cache
     def pattern(subject: str) -> re.Pattern[str]:

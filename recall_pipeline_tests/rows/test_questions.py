@@ -28,11 +28,14 @@ def asked(arm, rows, aliases=None, **recall):
         ({"prompt": "All of ALL went", "subject": "ALL"}, "All of X went"),
         ({"prompt": "ACME, or Acme Corp, went", "subject": "ACME."}, "X, or X, went"),
         ({"prompt": "ACME went", "subject": "ＡＣＭＥ"}, "X went"),
+        ({"prompt": "A rise at A. went", "subject": "A."}, "A rise at X went"),
+        ({"prompt": "ACME, the anvil maker, went"}, "X, X, went"),
         ({"prompt": "Nestle\u0301 went", "subject": "Nestlé"}, "X went"),
     ],
 )
 def test_a_mask_hides_the_subject_its_aliases_and_dates(row, masked):
-    assert asked("masked", [{"subject": "ACME", **row}], {"acme": ["Acme Corp."]})["prompt"].tolist() == [masked]
+    aliases = {"acme": ["Acme Corp."], "Acme.": ["the anvil maker"]}
+    assert asked("masked", [{"subject": "ACME", **row}], aliases)["prompt"].tolist() == [masked]
 
 
 @given(st.text("AB.+(*\\ é", min_size=1, max_size=8).map(str.strip).filter(bool))
