@@ -43,7 +43,8 @@ def read_row_file(source: Path | pd.DataFrame, layout: Layout) -> RowFile:
     """Read and check evaluation rows. `earliest` is the date, or the first day that an undated row can have."""
     roles = _open(source, layout, ["target_direction", "return", "date"])
     table = roles.table
-    drop_total(roles)
+    if roles.has("date"):
+        drop_total(table, roles.cells("date"))
     later_than = _pop_cutoff_line(table)
     needed = [] if roles.has("return") else ["target_direction"]
     if later_than is None:

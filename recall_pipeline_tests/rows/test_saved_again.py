@@ -47,6 +47,13 @@ def test_a_line_of_totals_is_no_row_and_no_answer(tmp_path: Path) -> None:
     assert read_predictions(answers, Layout())["line"].tolist() == [2]
 
 
+def test_a_line_of_totals_changes_no_column_s_role_and_is_named(tmp_path, caplog):
+    lines = "ticker,date,signal,label\nA,2024-03-04,1,1\nB,2024-03-04,1,1\nC,2024-03-04,1,-1\nD,2024-03-04,1,1\n"
+    found = read_predictions(saved(tmp_path, "answers.csv", f"{lines}Total,,4,2\n"), Layout())
+    assert (found["target_direction"].tolist(), found["return"].isna().all()) == ([1, 1, -1, 1], True)
+    assert "answers.csv: the last line has no date" in caplog.text
+
+
 @pytest.mark.parametrize("lines", ["Total,2024-03-04,1,0\nTotal,,1,0", "ACME,2024-03-04,up,0\nTotal,,up,0"])
 def test_a_company_called_total_still_needs_its_date(tmp_path: Path, lines: str) -> None:
     with pytest.raises(InputError, match="line 3: no date"):

@@ -166,6 +166,8 @@ def find_columns(table: InputTable, layout: Layout) -> AnswerColumns:
     for role, usual in USUAL_NAMES.items():
         if not named[role] and role not in decided and getattr(layout.columns, role) != "":
             found[role] = vendors.first_of(days if role in ("date", "outcome_date") else free, usual)
+    if found["date"]:  # Before any column's values decide its role.
+        drop_total(table, table.column(found["date"]))
     if found["signal"] and not named["probability"]:
         found["probability"] = None  # Beside a signal, it may be a confidence.
     numbers = found["signal"] or found["probability"]
@@ -183,7 +185,6 @@ def find_columns(table: InputTable, layout: Layout) -> AnswerColumns:
             )
         found[role] = label
     roles = Roles(table, layout, {role: [name] if name else [] for role, name in found.items()})
-    drop_total(roles)
     return AnswerColumns(roles, [], _horizon_in(found["return"] or ""))
 
 
