@@ -219,6 +219,7 @@ def rank(
 
     Each is scored on the rows after its own cutoff, or with `on_all_rows` on all. The tests of edges, and those of
     pairs, each get Holm's correction. It counts the `entrants` that these models were chosen from, and `others`.
+    Live rows can show an edge by themselves, with a correction for only the trials that didn't end before them.
     """
     measure = MEASURES[rank_by]
     panel, entrants = models[0].backtest.panel, max(entrants, len(models))
