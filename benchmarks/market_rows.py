@@ -57,9 +57,9 @@ def main() -> None:
             write_inputs(Path(scratch), tickers, options.years, headlines)
             for mode, arguments in MODES.items():
                 cost = timed("rows", prices, "--texts", news, "--to", rows, "--force", *arguments)
-                costs[mode, divisor] = cost
+                costs[mode, divisor] = cost.seconds, cost.peak_mib
                 sizes = (prices.stat().st_size + news.stat().st_size) / 2**20, rows.stat().st_size / 2**20
-                figures = " | ".join(f"{figure:,.0f}" for figure in (tickers, headlines, *sizes, *cost))
+                figures = " | ".join(f"{figure:,.0f}" for figure in (tickers, headlines, *sizes, *costs[mode, divisor]))
                 print(f"| {mode} | {figures} |", flush=True)
     for mode in MODES:
         time, memory = np.divide(costs[mode, 1], costs[mode, 4])
