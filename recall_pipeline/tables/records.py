@@ -130,17 +130,24 @@ def _jsonl_schema(lines: Iterator[bytes]) -> pa.Schema:
 
 
 def read_regular_jsonl(path: Path) -> InputTable | None:
-    """Read JSONL whose every line is like its first, several times as fast. Returns None for any other."""
+    """Read JSONL whose every line is like its first, several times as fast. Returns None for any other.
+
+    The last lines may have more keys, as open rows may have a deadline.
+    """
     import pyarrow.json
 
     with open_bytes(path) as file:
         try:
             # Left to itself, Arrow would turn timestamps into UTC and lose the day that was written.
             schema = _jsonl_schema(iter(partial(file.readline, 2**20), b""))
-            options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
             chunks: list[list[Cells]] = [[] for _ in schema]
             file.seek(0)
             while block := file.read(2**23) + file.readline():
+                for field in _jsonl_schema(iter(block.rstrip().rsplit(b"\n", 1)[-1:])):
+                    if field.name not in schema.names:
+                        schema = schema.append(field)
+                        chunks.append([pa.nulls(len(cells), field.type) for cells in chunks[0]])
+                options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
                 whole = pyarrow.json.ReadOptions(block_size=len(block) + 1, use_threads=False)
                 part = pyarrow.json.read_json(pa.BufferReader(block), whole, options)
                 part.validate(full=True)

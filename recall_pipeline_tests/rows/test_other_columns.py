@@ -154,3 +154,13 @@ def test_the_columns_reach_the_records_and_naming_them_asks_nothing_again(tmp_pa
     found = records_of(tmp_path, "m")
     assert found.columns[-3:].tolist() == ["size", "sector", "input_Signal"]
     assert np.array_equal(found["size"], found["row_id"].astype(int))
+
+
+@pytest.mark.parametrize("earlier_rows", [2, 2100])
+def test_keys_that_only_the_last_rows_have_keep_a_jsonl_file_on_the_quick_path(tmp_path, earlier_rows):
+    row = {"prompt": "x" * 4000, "return": 0.01}
+    lines = [*[row] * earlier_rows, row | {"return": None, "deadline": "2099-01-01T09:30+09:00", "size": 2.5}]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    table = records.read_regular_jsonl(tmp_path / "rows.jsonl")
+    assert table.column("deadline").to_pylist() == [None] * earlier_rows + ["2099-01-01T09:30+09:00"]
+    assert table.column("size").to_pylist() == [None] * earlier_rows + [2.5]
