@@ -72,8 +72,8 @@ def _expected_size(own: pd.Series, asked: pd.Series) -> float:
 def _why_partial(study: StudyRows, today: pd.DataFrame, asked: pd.DataFrame | None) -> str | None:
     """Return why today's rows are not whole: they are too few, or the last outcomes are lacking or all zero."""
     entry = today["entry_time"].min()
-    earlier = study.table[study.table["entry_time"] < entry]
-    earlier = earlier[earlier["entry_time"].isin(np.unique(earlier["entry_time"])[-2 * _RECENT_BOOKS :])]
+    entries = study.table["entry_time"]
+    earlier = study.table[entries.isin(np.sort(entries[entries < entry].unique())[-2 * _RECENT_BOOKS :])]
     earlier = earlier[~is_restored(earlier)]
     asked = earlier.head(0) if asked is None else asked[asked["entry_time"] < entry]
     sizes, expected = _sizes(today), _expected_size(_sizes(earlier), _sizes(asked))
@@ -100,7 +100,7 @@ def _quiet_from(deadlines: pd.Series) -> pd.Timestamp:
 
     Daily rows are expected at the deadlines of the last weeks, and others after the longest gap.
     """
-    recent = pd.Series(np.unique(deadlines.dropna())[-_RECENT_DEADLINES:])
+    recent = pd.Series(np.sort(deadlines.dropna().unique())[-_RECENT_DEADLINES:])
     last, gaps = recent.iloc[-1], recent.diff().dropna()
     expected = last + max([_DAY, *gaps])
     if len(gaps) and gaps.median() <= _DAY + _CLOCK_CHANGE:

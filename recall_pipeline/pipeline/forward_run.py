@@ -22,7 +22,7 @@ from recall_pipeline.forward.open_questions import OutOfTime
 from recall_pipeline.pipeline.asset import AssetContext, NotReady, Snapshot, materialise
 from recall_pipeline.pipeline.graph import evaluation_rows, forecasts, model_forecast
 from recall_pipeline.pipeline.running import chosen_models, context_with_budget
-from recall_pipeline.pipeline.steps.forward import Answered, OpenQuestioning, ask_open_rows, open_row_count
+from recall_pipeline.pipeline.steps.forward import Answered, OpenQuestioning, ask_open_rows, open_row_count, study_rows
 from recall_pipeline.pipeline.steps.positions import (
     MORNING,
     models_to_forecast,
@@ -117,6 +117,7 @@ def _store_answers(context: AssetContext, rows: Stored, answered: Answered) -> S
 def ask_models(context: AssetContext, model_ids: Sequence[str], rows: Stored, ledger: Ledger) -> Forecasts:
     """Ask these models. Every budget is checked first, and forecasts.csv is written as each model finishes."""
     sources, is_new_ledger = context.sources(model_ids), not ledger.length
+    study_rows(context, rows)  # Or each model's thread would read a copy of its own.
 
     def prepare(model_id: str) -> tuple[OpenQuestioning, Quote]:
         questioning = OpenQuestioning.of(context.for_model(model_id), rows, ledger)
