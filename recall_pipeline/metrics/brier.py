@@ -5,6 +5,10 @@ import numpy as np
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.stats.score_series import ScoreSeries
 
+# No one row counts as more standard deviations than this. A model that is seldom sure would otherwise seem to remember
+# in 1.3% of studies, from one lucky bold answer. With this it does in 0.3%.
+_MOST_DEVIATIONS = 4
+
 
 def brier(panel: Panel, probability: np.ndarray, rows: np.ndarray) -> ScoreSeries:
     """Return the Brier score on `rows`: the mean squared error of the probability of up or yes. Lower is better.
@@ -25,6 +29,7 @@ def brier_skill(panel: Panel, probability: np.ndarray, rows: np.ndarray) -> Scor
     stated, happened = probability[rows], panel.directions[rows] > 0
     if happened.all() or not happened.any():
         return ScoreSeries(panel.timeline, values)
-    stated, surprise = stated - stated.mean(), happened - happened.mean()
+    # Rounded, or what is left of a constant probability would follow the outcomes, however small it is.
+    stated, surprise = (stated - stated.mean()).round(12), happened - happened.mean()
     values[rows] = (surprise**2 - (surprise - stated) ** 2) / surprise.var()
-    return ScoreSeries(panel.timeline, values)
+    return ScoreSeries(panel.timeline, values, (np.abs(values[rows]).max() / _MOST_DEVIATIONS) ** 2)

@@ -195,6 +195,14 @@ def test_a_suspect_s_edge_falls_and_its_memory_has_no_date():
     assert found.falls_at.lo <= world.day(401) <= found.falls_at.hi + dt.timedelta(days=7)
 
 
+def test_one_lucky_bold_probability_is_no_sign():
+    world = World(Design(dates=400, returns=False, named=False), 0)
+    probability = world.random.choice([0.49, 0.51], 400)
+    probability[200] = 0.5 + 0.45 * world.panel.directions[200]
+    model = world.model("m", 200, 2 * probability - 1, probability=probability)
+    assert (model.signs, model.cutoff.cutoff) == ([], world.day(200))
+
+
 def test_a_leak_that_only_makes_probabilities_surer_is_a_fall():
     world = World(Design(dates=3000, days_apart=2, returns=False, named=False), 0)
     honest = ndtr(0.5 * world.honest(0.6))

@@ -79,6 +79,10 @@ def test_honest_models_are_not_accused():
     assert_rate("Honest models", STEADY, "suspect", True, 0.02, worse=0.07)
 
 
+def test_a_model_that_states_one_probability_is_not_accused_when_the_base_rate_falls():
+    assert_rate("Honest models", ["Probabilities that never vary"], "suspect", True, 0.01, worse=0.07)
+
+
 def test_a_steady_skill_with_a_drifting_signal_is_not_accused():
     table = "A steady skill with a drifting signal"
     assert_rate(table, list(TABLES[table]), "suspect", True, 0.01, worse=0.04)

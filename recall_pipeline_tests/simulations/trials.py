@@ -298,6 +298,18 @@ def sharper_twin(leaks, seed):
     return {"suspect": _verdicts(world.judge([model]))["suspect"]}
 
 
+def seldom_sure(share, seed):
+    """It has no skill, and states one probability but on this share of the rows. "Yes" is rarer in the last quarter."""
+    world = World(Design(dates=400, returns=False, named=False, forecaster_skill=0), seed)
+    directions = np.sign(world.news + np.where(world.step < 300, 0.4, -0.4)).astype(np.int8)
+    world.timeline = replace(world.timeline, outcomes=directions)
+    world.panel = replace(world.panel, timeline=world.timeline, directions=directions)
+    world.forecaster = replace(world.forecaster, backtest=Backtest(world.panel, world.forecaster.backtest.signal))
+    usual, bold = world.random.choice([0.3, 0.55, 0.6, 0.65, 0.7]), world.random.choice([0.1, 0.9], len(directions))
+    probability = np.where(world.random.random(len(directions)) < share, bold, usual)
+    return {"suspect": bool(world.model("m", 200, 2 * probability - 1, probability=probability).signs)}
+
+
 def knows_every_row(seed):
     """Its forecasts know every outcome, but it admits to none after its declared cutoff."""
     world = World(Design(dates=300), seed)
@@ -375,6 +387,8 @@ TABLES = {
         "An easier past that one model alone can use": lone_easier_past,
         "A mask that costs a third of the skill": costly_mask,
         "Probabilities with a steady skill": partial(sharper_twin, False),
+        "Probabilities that never vary": partial(seldom_sure, 0.0),
+        "Probabilities that vary on 2% of the rows": partial(seldom_sure, 0.02),
     },
     "Cheats": {
         "No skill, against an honest edge": contest,
