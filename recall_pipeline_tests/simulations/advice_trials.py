@@ -43,12 +43,12 @@ def _outcome(result):
     }
 
 
-def edge_in(part, ic, seed, known=1.0, design=STOCKS):
+def edge_in(part, ic, seed, known=1.0, design=STOCKS, trials=1):
     """`part` is "gap" or "day". The tradable return is known on the last `known` of the dates."""
     world, gap, session = world_with_a_gap(design, seed)
     signal = foreseeing(world, gap if part == "gap" else gap + session, ic)
     tradable = np.where(world.step >= (1 - known) * design.dates, session, np.nan)
-    return _outcome(result_of(world, [world.model("m", 0, signal)], tradable=tradable))
+    return _outcome(result_of(world, [world.model("m", 0, signal)], tradable=tradable, trials=trials))
 
 
 def fading_profit(seed, design=STOCKS):
@@ -64,6 +64,7 @@ TABLES = {
         "An edge wholly in the overnight gap": partial(edge_in, "gap", 0.07),
         "The same, with tradable returns on a fifth of the dates": partial(edge_in, "gap", 0.07, known=0.2),
         "An even edge with an IC of 0.03": partial(edge_in, "day", 0.03),
+        "The even edge, as one of 40 trials": partial(edge_in, "day", 0.03, trials=40),
         "The even edge, with tradable returns on a fifth of the dates": partial(edge_in, "day", 0.03, known=0.2),
         "An edge whose profit fades": fading_profit,
     }

@@ -118,7 +118,7 @@ def no_residual_skill(shape, seed):
     }
 
 
-def result_of(world, models, cost_bps=0, columns=None, groups=None, measure="ic", tradable=None):
+def result_of(world, models, cost_bps=0, columns=None, groups=None, measure="ic", tradable=None, trials=1):
     """The result of a study of these simulated models, with its advice."""
     models = [
         replace(
@@ -126,7 +126,7 @@ def result_of(world, models, cost_bps=0, columns=None, groups=None, measure="ic"
         )
         for model in models
     ]
-    found = world.judge(models, measure)
+    found = world.judge(models, measure, trials)
     ranks = {place.model: rank for rank, place in enumerate(found.leaderboard.places, 1)} if found.leaderboard else {}
     lines = [
         ModelResult(

@@ -15,6 +15,7 @@ from recall_pipeline.metrics.backtest import Backtest
 from recall_pipeline.metrics.panel import Panel
 from recall_pipeline.mia.link import Evaluated, link_test
 from recall_pipeline.ranking.judge import Judgement, judge
+from recall_pipeline.ranking.leaderboard import OtherTrials
 from recall_pipeline.ranking.ranking_entry import RankingEntry
 from recall_pipeline.stats.timeline import Timeline
 
@@ -119,8 +120,8 @@ class World:
         signs = find_signs(backtest, found, link, masked, forecaster)
         return RankingEntry(name, backtest, np.sign(signal), found, signs, link, masked, mask)
 
-    def judge(self, models, measure="ic") -> Judgement:
-        return judge(models, self.forecaster, measure)
+    def judge(self, models, measure="ic", trials=1) -> Judgement:
+        return judge(models, self.forecaster, measure, OtherTrials(stated=trials))
 
 
 def picker(world, ic=0.05):
