@@ -48,7 +48,8 @@ def celery_app() -> Any:
 
 def require_workers(app: Any) -> None:
     try:
-        answered = app.control.ping(timeout=10, limit=1)
+        # A worker that is still starting never sees an earlier ping.
+        answered = any(app.control.ping(timeout=seconds, limit=1) for seconds in (1, 2, 3, 6))
     except Exception as error:
         raise InputError(f"Redis does not answer ({type(error).__name__}). Check RECALL_CELERY_BROKER.") from None
     if not answered:
