@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from recall_pipeline_tests.backends.caching_stand_in import PromptCaching, news_panel
+from recall_pipeline_tests.backends.hosted.caching_stand_in import PromptCaching, news_panel
 from recall_pipeline_tests.support.stand_in import Pretender, StandIn
 from recall_pipeline_tests.support.studies import write_study
 

@@ -23,7 +23,7 @@ from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.errors import InputError, ModelError, TransitError
 from recall_pipeline.study.sources import Source
-from recall_pipeline_tests.backends.hosted_support import (
+from recall_pipeline_tests.backends.hosted.hosted_support import (
     ASK,
     ODD,
     TRUTH,

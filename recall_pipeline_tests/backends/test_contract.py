@@ -19,8 +19,8 @@ from recall_pipeline.forward.ledger import Ledger
 from recall_pipeline.forward.open_questions import TimeLimit
 from recall_pipeline.store import Store
 from recall_pipeline.study.sources import Source
-from recall_pipeline_tests.backends.hosted_support import source_of
-from recall_pipeline_tests.backends.tiny_models import save_model
+from recall_pipeline_tests.backends.hosted.hosted_support import source_of
+from recall_pipeline_tests.backends.local.tiny_models import save_model
 from recall_pipeline_tests.support.common import CUTOFF, loaded
 from recall_pipeline_tests.support.forward import at, day, open_questions
 from recall_pipeline_tests.support.studies import made_up_rows, write_study

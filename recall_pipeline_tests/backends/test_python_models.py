@@ -22,7 +22,7 @@ from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.errors import BudgetExceeded, Stopped
 from recall_pipeline.rows.inputs import checked_inputs
 from recall_pipeline.study.entries import DEFAULT_INSTRUCTION
-from recall_pipeline_tests.backends.hosted_support import answers
+from recall_pipeline_tests.backends.hosted.hosted_support import answers
 from recall_pipeline_tests.support.common import CUTOFF, files_holding, loaded
 from recall_pipeline_tests.support.studies import made_up_rows, write_study
 

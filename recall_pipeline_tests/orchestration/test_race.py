@@ -14,7 +14,7 @@ from recall_pipeline.pipeline.graph import model_evaluation, race
 from recall_pipeline.rows.sampling import trial_sample
 from recall_pipeline.store import Store, write_json
 from recall_pipeline.study.discovered import Discoveries, Discovery
-from recall_pipeline_tests.backends.batch_stand_in import BatchApi
+from recall_pipeline_tests.backends.hosted.batch_stand_in import BatchApi
 from recall_pipeline_tests.support.common import (
     BIN,
     command,

@@ -7,8 +7,8 @@ from recall_pipeline.asking.questions import as_questions
 from recall_pipeline.asking.runner import BackendRunner
 from recall_pipeline.backends.hosted.batch import batches
 from recall_pipeline.errors import BudgetExceeded, TransitError
-from recall_pipeline_tests.backends.batch_stand_in import BatchApi
-from recall_pipeline_tests.backends.hosted_support import completions, hosted, on_row
+from recall_pipeline_tests.backends.hosted.batch_stand_in import BatchApi
+from recall_pipeline_tests.backends.hosted.hosted_support import completions, hosted, on_row
 from recall_pipeline_tests.support.common import hosted_study, records_of, results_of
 from recall_pipeline_tests.support.stand_in import Pretender
 from recall_pipeline_tests.support.studies import made_up_rows

@@ -12,7 +12,7 @@ from recall_pipeline.backends.local.checkpoint import Checkpoint
 from recall_pipeline.backends.local.loading import load_network
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.errors import UnusableModel
-from recall_pipeline_tests.backends.tiny_models import GROUPED, edit_config, open_folder, predictions, save_model
+from recall_pipeline_tests.backends.local.tiny_models import GROUPED, edit_config, open_folder, predictions, save_model
 
 
 @pytest.fixture

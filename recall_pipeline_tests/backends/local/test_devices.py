@@ -20,7 +20,13 @@ from recall_pipeline.backends.local.scoring.scorer import Scorer
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.errors import Stopped
-from recall_pipeline_tests.backends.tiny_models import GROUPED, open_folder, predictions, save_model, shared_tokenizer
+from recall_pipeline_tests.backends.local.tiny_models import (
+    GROUPED,
+    open_folder,
+    predictions,
+    save_model,
+    shared_tokenizer,
+)
 from recall_pipeline_tests.support.common import TINY
 
 slow = pytest.mark.slow

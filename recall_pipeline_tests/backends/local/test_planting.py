@@ -9,7 +9,7 @@ from recall_pipeline.backends.local.planting import fine_tune
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.errors import ModelError
 from recall_pipeline.study.entries import Answers
-from recall_pipeline_tests.backends.tiny_models import (
+from recall_pipeline_tests.backends.local.tiny_models import (
     GROUPED,
     SMALL,
     open_folder,

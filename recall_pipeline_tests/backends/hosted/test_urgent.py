@@ -11,8 +11,16 @@ from recall_pipeline.backends.cache.replies import Reply
 from recall_pipeline.backends.hosted.batch import batches
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.errors import Stopped
-from recall_pipeline_tests.backends.batch_stand_in import BatchApi
-from recall_pipeline_tests.backends.hosted_support import ASK, TRUTH, answers, completions, directions, hosted, on_row
+from recall_pipeline_tests.backends.hosted.batch_stand_in import BatchApi
+from recall_pipeline_tests.backends.hosted.hosted_support import (
+    ASK,
+    TRUTH,
+    answers,
+    completions,
+    directions,
+    hosted,
+    on_row,
+)
 from recall_pipeline_tests.support.common import wait_until
 from recall_pipeline_tests.support.stand_in import Pretender, coin
 

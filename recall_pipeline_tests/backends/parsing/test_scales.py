@@ -14,7 +14,7 @@ from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.store import digest
 from recall_pipeline.study.entries import DEFAULT_INSTRUCTION, Answers
 from recall_pipeline.study.scales import scale_instruction
-from recall_pipeline_tests.backends.hosted_support import ASK, answers, hosted, source_of
+from recall_pipeline_tests.backends.hosted.hosted_support import ASK, answers, hosted, source_of
 from recall_pipeline_tests.support.stand_in import Pretender
 
 

@@ -6,7 +6,7 @@ import transformers
 from recall_pipeline.backends.local.ratings import offered
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.study.scales import scale_question, signal_on
-from recall_pipeline_tests.backends.tiny_models import open_folder, predictions, save_model, unbatched_logprobs
+from recall_pipeline_tests.backends.local.tiny_models import open_folder, predictions, save_model, unbatched_logprobs
 
 PROMPT = "Profits doubled."
 

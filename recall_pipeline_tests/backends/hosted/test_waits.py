@@ -18,8 +18,8 @@ from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.errors import ModelError, Stopped, TransitError
 from recall_pipeline.study.discovered import UNSIZED
 from recall_pipeline.study.settings import Settings
-from recall_pipeline_tests.backends.batch_stand_in import BatchApi
-from recall_pipeline_tests.backends.hosted_support import (
+from recall_pipeline_tests.backends.hosted.batch_stand_in import BatchApi
+from recall_pipeline_tests.backends.hosted.hosted_support import (
     ASK,
     ODD,
     TRUTH,

@@ -18,7 +18,7 @@ from recall_pipeline.backends.local.scoring.scorer import Scorer
 from recall_pipeline.backends.protocol import TOO_LONG, Ask
 from recall_pipeline.errors import Stopped
 from recall_pipeline.mia.tokens import feature_matrix
-from recall_pipeline_tests.backends.tiny_models import (
+from recall_pipeline_tests.backends.local.tiny_models import (
     GROUPED,
     SMALL,
     ids_of,

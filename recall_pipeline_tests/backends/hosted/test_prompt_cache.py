@@ -11,9 +11,9 @@ from recall_pipeline.backends.hosted.batch import batches
 from recall_pipeline.backends.hosted.prompt_cache import best_groups
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.study.entries import DEFAULT_INSTRUCTION
-from recall_pipeline_tests.backends.batch_stand_in import BatchApi
-from recall_pipeline_tests.backends.caching_stand_in import PromptCaching, news_panel
-from recall_pipeline_tests.backends.hosted_support import answers
+from recall_pipeline_tests.backends.hosted.batch_stand_in import BatchApi
+from recall_pipeline_tests.backends.hosted.caching_stand_in import PromptCaching, news_panel
+from recall_pipeline_tests.backends.hosted.hosted_support import answers
 from recall_pipeline_tests.support.stand_in import Pretender, coin
 
 PAID_WRITES, FREE_WRITES = "gpt-6-astra", "gpt-5.4-mini"

@@ -7,7 +7,7 @@ from recall_pipeline.backends.local import threads
 from recall_pipeline.backends.local.planting import fine_tune
 from recall_pipeline.backends.local.scoring.lm_head import LMHead
 from recall_pipeline.backends.protocol import Ask
-from recall_pipeline_tests.backends.tiny_models import open_folder, predictions, save_model
+from recall_pipeline_tests.backends.local.tiny_models import open_folder, predictions, save_model
 
 
 def monitor_under(monkeypatch, loads, cores, seconds=1.0):

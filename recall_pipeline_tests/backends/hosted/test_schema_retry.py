@@ -9,8 +9,8 @@ from recall_pipeline.backends.hosted.batch import batches
 from recall_pipeline.backends.parsing.forms import parsers_for, schemas_for
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.errors import BudgetExceeded
-from recall_pipeline_tests.backends.batch_stand_in import BatchApi
-from recall_pipeline_tests.backends.hosted_support import ASK, ODD, answers, go_down, hosted, source_of
+from recall_pipeline_tests.backends.hosted.batch_stand_in import BatchApi
+from recall_pipeline_tests.backends.hosted.hosted_support import ASK, ODD, answers, go_down, hosted, source_of
 from recall_pipeline_tests.support.stand_in import Pretender
 
 PRICED = {"price": {"input": 1e6, "output": 0}}

@@ -17,8 +17,8 @@ from recall_pipeline.backends.protocol import TOO_LONG, Ask
 from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.errors import BudgetExceeded
 from recall_pipeline.study.cutoffs import known_cutoff
-from recall_pipeline_tests.backends.gguf_writer import write_gguf
-from recall_pipeline_tests.backends.hosted_support import answers, source_of
+from recall_pipeline_tests.backends.hosted.gguf_writer import write_gguf
+from recall_pipeline_tests.backends.hosted.hosted_support import answers, source_of
 from recall_pipeline_tests.support.common import absent, command, files_holding, free_port, program, running, wait_until
 from recall_pipeline_tests.support.stand_in import Pretender
 from recall_pipeline_tests.support.studies import made_up_rows, write_study

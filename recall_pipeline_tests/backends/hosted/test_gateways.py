@@ -19,7 +19,7 @@ from recall_pipeline.study.models import resolve_models, settle_cutoff
 from recall_pipeline.study.providers import Provider
 from recall_pipeline.study.settings import Settings
 from recall_pipeline.study.sources import Source
-from recall_pipeline_tests.backends.hosted_support import (
+from recall_pipeline_tests.backends.hosted.hosted_support import (
     ASK,
     TRUTH,
     answers,

@@ -9,7 +9,7 @@ import pytest
 from recall_pipeline.backends.protocol import TOO_LONG, Ask
 from recall_pipeline.backends.registry import open_backend
 from recall_pipeline.errors import ModelChanged, ModelError, TransitError, UnusableModel
-from recall_pipeline_tests.backends.hosted_support import (
+from recall_pipeline_tests.backends.hosted.hosted_support import (
     ASK,
     ODD,
     TRUTH,

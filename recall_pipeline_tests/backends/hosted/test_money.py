@@ -16,8 +16,8 @@ from recall_pipeline.backends.hosted.costs.token_prices import price_tier, rates
 from recall_pipeline.backends.protocol import Ask, Quote
 from recall_pipeline.backends.waiting import Waiter
 from recall_pipeline.errors import BudgetExceeded, InputError, ModelChanged, TransitError
-from recall_pipeline_tests.backends.batch_stand_in import BatchApi
-from recall_pipeline_tests.backends.hosted_support import (
+from recall_pipeline_tests.backends.hosted.batch_stand_in import BatchApi
+from recall_pipeline_tests.backends.hosted.hosted_support import (
     ASK,
     TRUTH,
     answers,

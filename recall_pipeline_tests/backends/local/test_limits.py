@@ -14,7 +14,7 @@ from recall_pipeline.backends.local.scoring.decoder import Decoder
 from recall_pipeline.backends.local.scoring.scorer import Scorer
 from recall_pipeline.backends.local.tokenising import continuation
 from recall_pipeline.backends.protocol import Ask
-from recall_pipeline_tests.backends.tiny_models import (
+from recall_pipeline_tests.backends.local.tiny_models import (
     GROUPED,
     ids_of,
     open_folder,

@@ -13,7 +13,7 @@ from recall_pipeline.backends.local import chat, weights
 from recall_pipeline.backends.local.cache_format import Chat, ScoringRequest, stored_run_settings
 from recall_pipeline.backends.local.tokenising import PromptEncoder
 from recall_pipeline.backends.protocol import Ask
-from recall_pipeline_tests.backends.tiny_models import (
+from recall_pipeline_tests.backends.local.tiny_models import (
     open_folder,
     predictions,
     save_model,

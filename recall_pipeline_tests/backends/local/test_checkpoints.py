@@ -14,7 +14,7 @@ from recall_pipeline.backends.local import weights
 from recall_pipeline.backends.protocol import Ask
 from recall_pipeline.errors import UnusableModel
 from recall_pipeline.study.sources import Source
-from recall_pipeline_tests.backends.tiny_models import (
+from recall_pipeline_tests.backends.local.tiny_models import (
     GROUPED,
     SMALL,
     edit_config,
