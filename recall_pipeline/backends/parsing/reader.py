@@ -7,19 +7,27 @@ An answer that is not called final is withheld if the model goes on to forecast 
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import TypeVar
 
 from recall_pipeline.backends.parsing.answer import NO_POSITION, Answer
+from recall_pipeline.backends.parsing.numbers import (
+    Unclear,
+    confidence_of,
+    fraction_of,
+    most_explicit,
+    percentage_of,
+    rating_of,
+    rating_of_grade,
+    the_one,
+)
 from recall_pipeline.backends.parsing.prose import DENIAL, forecasts, judges_the_subject, leanings, says_no
 from recall_pipeline.backends.parsing.statements import OFTEN_QUOTED, Gatherer, Label, Rank, Statement, names_a_label
-from recall_pipeline.backends.parsing.values import Quantity, Vocabulary, sign
+from recall_pipeline.backends.parsing.values import Vocabulary, sign
 from recall_pipeline.backends.parsing.visible_text import CORRECTION, UNKNOWN, visible_text
 from recall_pipeline.study.scales import RETURN, Scale
 
-T = TypeVar("T")
 # An order that ends its line with a ticker or a company. Only capitals tell these from other words.
 _TICKER = r"\$?[A-Z]{1,8}(?:[./-][A-Z]{1,3})?"
 _CAPITALISED = r"(?:[A-Z][\w&.-]{0,20},? ){1,5}"
@@ -51,11 +59,6 @@ _ASIDES_TO_SKIP = 3
 _FRACTIONS = (Label.CONFIDENCE, Label.PROBABILITY)
 _OF_RETURNS = (Label.RETURN, Label.MOVE, Label.ANSWER, Label.NONE)
 _OF_RATINGS = (Label.RATING, Label.SCORE, Label.BACKGROUND, Label.ANSWER, Label.NONE)
-_PERCENT_IN = {"": 1, "percent": 1, "basis points": 0.01, "fraction": 100}
-
-
-class _Unclear(Exception):
-    """The reply can't be read without a guess."""
 
 
 class ReplyReader:
@@ -115,7 +118,7 @@ class ReplyReader:
             if not statements:
                 return self._abstention(text)
             if any(each.rank == Rank.FINAL and not (each.words or each.quantities) for each in statements[-1:]):
-                raise _Unclear
+                raise Unclear
             statements = [each for each in statements if each.words or each.quantities]
             statements, advice = self._apart_from_advice(statements)
             if self._scale:
@@ -125,10 +128,10 @@ class ReplyReader:
                     statements = list(map(_as_probability, statements))
                 answer = self._direction(statements, lowest, text, gathered.has_unread_answer)
             if any(self._sides(each) != {answer.direction} for each in advice):
-                raise _Unclear
+                raise Unclear
             if answer.direction is not None and self._is_contradicted(answer.direction, statements, gathered):
-                raise _Unclear
-        except _Unclear:
+                raise Unclear
+        except Unclear:
             return Answer()
         return Answer() if answer.confidence is None and not self._scale and "conf" in unfinished else answer
 
@@ -157,7 +160,7 @@ class ReplyReader:
     def _is_contradicted(self, direction: int, statements: Sequence[Statement], gathered: Gatherer) -> bool:
         """Return whether the model goes on to forecast something else than its last field, unless that is final."""
         answers = [each for each in statements if each.label != Label.CONFIDENCE]
-        deciding = _most_explicit(answers)
+        deciding = most_explicit(answers)
         if not deciding or deciding[0].rank == Rank.FINAL:
             return False
         requested = [each for each in deciding if each.is_requested]
@@ -171,7 +174,11 @@ class ReplyReader:
             is_own = each.is_first_person or (each.rank == Rank.PROSE and each.label == self._asked and not requested)
             if not is_own or each.place <= last.place:
                 continue
-            if self._yes_no and each.label == last.label == Label.PROBABILITY and _fraction(each) != _fraction(last):
+            if (
+                self._yes_no
+                and each.label == last.label == Label.PROBABILITY
+                and fraction_of(each) != fraction_of(last)
+            ):
                 return True
             if self._scale and stated and each.label in (_OF_RETURNS if self._scale == RETURN else _OF_RATINGS):
                 ranges = [sorted((one.first, one.last)) for one in each.quantities if one.unit != "price"]
@@ -186,10 +193,10 @@ class ReplyReader:
 
     def _abstention(self, text: str) -> Answer:
         if not UNKNOWN.search(text) or self._vocabulary.sides_in(text):
-            raise _Unclear
+            raise Unclear
         # "Direction: unknown" may come with a confidence, but with no other number.
         if re.search(r"\d", re.sub(r"confidence.*", "", text)):
-            raise _Unclear
+            raise Unclear
         return NO_POSITION._replace(probability=None) if self._scale else NO_POSITION
 
     def _direction(self, statements: Sequence[Statement], lowest: Rank, text: str, has_unread_answer: bool) -> Answer:
@@ -200,25 +207,25 @@ class ReplyReader:
             return self._abstention(text)
         if not sided and up is not None:
             return Answer.of_probability(up) if names_outcome else self._bare_probability(up, text, has_unread_answer)
-        deciding = _most_explicit(sided)
-        direction = _the_one(side for each in deciding for side in self._sides(each))
+        deciding = most_explicit(sided)
+        direction = the_one(side for each in deciding for side in self._sides(each))
         if direction is None:
-            raise _Unclear
+            raise Unclear
         as_explicit = [each for each in statements if each.rank >= deciding[0].rank]
         if any(direction * number < 0 for each in as_explicit for number in _signed_numbers(each)):
-            raise _Unclear
+            raise Unclear
         if overruled := [each for each in sided if self._sides(each) != {direction} and each.rank >= Rank.FIELD]:
             # What came with a draft is no part of the final answer.
             statements = _apart_from_drafts(statements, overruled, deciding)
             up, names_outcome = self._probability_of_up(statements)
-        confidence = _confidence(statements)
+        confidence = confidence_of(statements)
         if up is None or direction == 0:
             return Answer.of_direction(direction, confidence)
         if direction * (up - 0.5) >= 0:
             if names_outcome or confidence is None:
                 return Answer.of_probability(up)._replace(direction=direction)
         elif names_outcome or self._yes_no or (confidence is None and up < 0.5):
-            raise _Unclear
+            raise Unclear
         # Beside "down", a bare probability is the probability of down.
         return Answer.of_direction(direction, up if confidence is None else confidence)
 
@@ -233,7 +240,7 @@ class ReplyReader:
             has_a_view = mentioned or _GLOOMY.search(text) or judges_the_subject(text)
             is_of_up = (mentioned == {1} and up > 0.5) or not has_a_view
         if not is_of_up:
-            raise _Unclear
+            raise Unclear
         return Answer.of_probability(up)
 
     def _suggests_a_fall(self, text: str) -> bool:
@@ -254,27 +261,27 @@ class ReplyReader:
     def _probability_of_up(self, statements: Sequence[Statement]) -> tuple[float | None, bool]:
         """Return the stated probability of up, and whether the reply named the outcome that its probability is for."""
         stated = [each for each in statements if each.label == Label.PROBABILITY and each.quantities]
-        stated = _most_explicit(stated)
+        stated = most_explicit(stated)
         outcomes = [each.outcome for each in stated]
         # A probability of flat leaves that of up unknown.
         if not stated or 0 in outcomes:
             return None, False
         if {1, -1} <= set(outcomes):
-            both = {(each.outcome, _fraction(each) or 0) for each in stated if each.outcome}
+            both = {(each.outcome, fraction_of(each) or 0) for each in stated if each.outcome}
             # What is left over is the probability of flat.
             if not math.isclose(sum(fraction for _, fraction in both), 1, abs_tol=0.011):
                 return None, False
         for each in stated:
             of_what = _OF_WHAT.match(each.remark)
             if of_what and not each.outcome and self._is_of_another_outcome(each, of_what[0]):
-                raise _Unclear
+                raise Unclear
         outcome = next(side for side in (1, -1, None) if side in outcomes)
-        probability = _the_one(_fraction(each) for each, of in zip(stated, outcomes, strict=True) if of == outcome)
+        probability = the_one(fraction_of(each) for each, of in zip(stated, outcomes, strict=True) if of == outcome)
         # In "0.3 (no)", the word may name the outcome or draw the conclusion.
         if any(
             each.words and ({word.side for word in each.words} != {1} or (probability or 0) < 0.5) for each in stated
         ):
-            raise _Unclear
+            raise Unclear
         if probability is not None and outcome == -1:
             probability = round(1 - probability, 12)
         return probability, outcome is not None
@@ -291,22 +298,22 @@ class ReplyReader:
         labels = _OF_RETURNS if scale == RETURN else _OF_RATINGS
         candidates = [each for each in statements if each.label in labels and each.rank >= lowest]
         if any(each.rank == Rank.FINAL for each in candidates):
-            candidates = _most_explicit(candidates)
-        numbered = _most_explicit([each for each in candidates if each.quantities])
+            candidates = most_explicit(candidates)
+        numbered = most_explicit([each for each in candidates if each.quantities])
         if not numbered:
-            return _graded(scale, _most_explicit(candidates))
+            return rating_of_grade(scale, most_explicit(candidates))
         sided = [each for each in statements if self._sides(each)]
         if any(each.rank == Rank.FINAL for each in sided):
-            sided = _most_explicit(sided)
-        return _the_one(self._signed(scale, each, sided, whole_text) for each in numbered)
+            sided = most_explicit(sided)
+        return the_one(self._signed(scale, each, sided, whole_text) for each in numbered)
 
     def _signed(self, scale: Scale, statement: Statement, sided: Sequence[Statement], whole_text: str) -> float:
         """Return a statement's number, once it is checked against the words, which may also give it its sign."""
         if scale == RETURN:
-            number, is_signed = _percentage(statement)
+            number, is_signed = percentage_of(statement)
             middle = 0.0
         else:
-            number, is_signed = _rating(statement, *scale)
+            number, is_signed = rating_of(statement, *scale)
             middle = sum(scale) / 2
         may_lack_sign = middle == 0 and not is_signed and number != 0
         may_be_strength = statement.label == Label.SCORE and not is_signed and statement.rank < Rank.FINAL
@@ -316,7 +323,7 @@ class ReplyReader:
         sides = {side for each in (statement, *sided) for side in self._sides(each)}
         is_size = may_lack_sign and statement.label in (Label.MOVE, Label.SCORE)
         if is_size and sides:
-            side = _the_one(sides)
+            side = the_one(sides)
             # A word that belongs to another number, or to a draft, is not known to sign this one.
             others = [each for each in sided if each is not statement]
             has_own_number = any(each.quantities and each.label != Label.DIRECTION for each in others)
@@ -328,17 +335,17 @@ class ReplyReader:
                 each.label == Label.ANSWER and not each.noun for each in others
             )
             if not side or (side < 0 and is_borrowed):
-                raise _Unclear
+                raise Unclear
             return side * number
         if may_lack_sign and not sides:
             # Only the prose may show that it is a fall.
             prose = whole_text if is_size else _CONCESSION.sub("", statement.remark)
             is_forecast_to_fall = -1 in forecasts(whole_text, self._vocabulary)
             if is_forecast_to_fall or self._suggests_a_fall(prose) or _EITHER_WAY.search(statement.remark):
-                raise _Unclear
+                raise Unclear
         side = sign(number - middle)
         if side and (-side in sides or None in sides or (0 in sides and may_be_strength)):
-            raise _Unclear
+            raise Unclear
         return number
 
 
@@ -357,22 +364,9 @@ def _may_be_an_aside(correction: re.Match[str]) -> bool:
     return bool(correction["aside"] or (correction[0][0].isalpha() and _HYPOTHETICAL.search(before)))
 
 
-def _most_explicit(statements: Sequence[Statement]) -> list[Statement]:
-    top = max((each.rank for each in statements), default=Rank.HINT)
-    return [each for each in statements if each.rank == top]
-
-
-def _the_one(values: Iterable[T]) -> T:
-    """Return the value that all agree on."""
-    distinct = set(values)
-    if len(distinct) != 1:
-        raise _Unclear
-    return distinct.pop()
-
-
 def _as_probability(statement: Statement) -> Statement:
     """Return the statement, as a probability if it answers a yes/no question with only a fraction."""
-    if statement.label in (Label.ANSWER, Label.NONE) and not statement.words and _fraction(statement) is not None:
+    if statement.label in (Label.ANSWER, Label.NONE) and not statement.words and fraction_of(statement) is not None:
         return replace(statement, label=Label.PROBABILITY)
     return statement
 
@@ -399,95 +393,3 @@ def _apart_from_drafts(
         if not is_in_draft:
             kept.append(each)
     return kept
-
-
-def _confidence(statements: Sequence[Statement]) -> float | None:
-    """Return the stated confidence. With no label, it is a fraction that comes with the direction, as in "-1, 0.6"."""
-    if stated := _most_explicit([each for each in statements if each.label == Label.CONFIDENCE and each.quantities]):
-        return _the_one({_fraction(each) for each in stated} - {None} or {None})
-    unlabelled = set()
-    for each in statements:
-        for quantity in each.quantities:
-            if (
-                each.label in (Label.DIRECTION, Label.ANSWER, Label.NONE)
-                and quantity.is_plain
-                and 0 < quantity.first < 1
-            ):
-                unlabelled.add(None if quantity.is_signed else quantity.first)
-            elif each.label == Label.NONE and quantity.unit == "percent" and not (each.words or quantity.is_signed):
-                unlabelled.add(round(quantity.middle / 100, 12) if quantity.middle <= 100 else None)
-    return _the_one(unlabelled) if unlabelled else None
-
-
-def _fraction(statement: Statement) -> float | None:
-    """Return such a value as 0.7, 70%, 70, 7/10 or 0.6-0.8 as a fraction, or None if it isn't one."""
-    fractions = {_as_fraction(quantity, statement.scale) for quantity in statement.quantities}
-    return fractions.pop() if len(fractions) == 1 else None
-
-
-def _as_fraction(quantity: Quantity, scale: tuple[float, float] | None) -> float | None:
-    if quantity.unit in ("price", "basis points"):
-        return None
-    if quantity.top is not None:
-        # "30/70" is a split between the two outcomes.
-        if quantity.first and quantity.first + quantity.top == 100:
-            return None
-        whole = quantity.top
-    elif quantity.unit == "percent":
-        whole = 100
-    elif scale and scale[1] in (5, 10, 100):
-        whole = scale[1]
-    else:
-        # From 1 to 10, it may be out of 5, 10 or 100.
-        whole = 100 if quantity.first > 10 else 1
-    # A range that spans half of the whole is the instruction, repeated.
-    if not 0 <= quantity.first <= quantity.last <= whole or quantity.last - quantity.first >= whole / 2:
-        return None
-    return round(quantity.middle / whole, 12)
-
-
-def _percentage(statement: Statement) -> tuple[float, bool]:
-    """Return an expected return in percent, which is a range's middle, and whether its sign is given."""
-    quantities = [each for each in statement.quantities if each.unit != "price"]
-    with_unit = [each for each in quantities if each.unit]
-    if not quantities or any(each.top is not None for each in quantities):
-        raise _Unclear
-    percent = _the_one(round(each.middle * _PERCENT_IN[each.unit], 12) for each in with_unit or quantities)
-    # "0.012 (1.2%)" gives one return twice.
-    for each in quantities:
-        if not each.unit and not any(math.isclose(each.middle * factor, percent) for factor in (1, 100)):
-            raise _Unclear
-    first = quantities[0]
-    is_signed = any(each.is_signed for each in quantities)
-    if not is_signed and percent:
-        # Accountants write a loss as "(2%)". "Prediction: 187.5" may be a price,
-        # and "Answer: bullish, 70%" a confidence.
-        may_be_other = statement.label in (Label.ANSWER, Label.NONE) and statement.words
-        if first.in_brackets or may_be_other or (statement.label == Label.ANSWER and not with_unit):
-            raise _Unclear
-    # No move of a bare 100 is likelier than a price or a year.
-    if percent < -100 or (not with_unit and percent >= 100):
-        raise _Unclear
-    return percent, is_signed
-
-
-def _rating(statement: Statement, low: float, high: float) -> tuple[float, bool]:
-    """Return a rating, which is a range's middle, and whether its sign is given. It must be on this scale."""
-    if statement.scale not in (None, (low, high), (0, high)):
-        raise _Unclear
-    for each in statement.quantities:
-        is_on_scale = each.top in (None, high) and (not each.unit or (each.unit, low, high) == ("percent", 0, 100))
-        ends = sorted((each.first, each.last))
-        # A range that spans half of the scale is the instruction, repeated.
-        if not is_on_scale or ends[0] < low or ends[1] > high or ends[1] - ends[0] >= (high - low) / 2:
-            raise _Unclear
-    return _the_one(each.middle for each in statement.quantities), any(each.is_signed for each in statement.quantities)
-
-
-def _graded(scale: Scale, statements: Sequence[Statement]) -> float:
-    """Return the rating that a broker's word stands for."""
-    grade = _the_one(word.grade for each in statements for word in each.words)
-    if scale == RETURN or grade is None:
-        raise _Unclear
-    low, high = scale
-    return low + (high - low) * (1 + grade) / 2
