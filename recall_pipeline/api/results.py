@@ -11,7 +11,7 @@ import pandas as pd
 from recall_pipeline.asking.metadata import ANSWER_METADATA, AnswerMetadata
 from recall_pipeline.asking.transcript import Transcript, transcript_of
 from recall_pipeline.errors import InputError
-from recall_pipeline.report import terminal
+from recall_pipeline.report import markdown, notes, terminal
 from recall_pipeline.results.exports import summary
 from recall_pipeline.results.types import Result
 from recall_pipeline.store import FORMAT_VERSION, Store, read_json, read_json_if_any
@@ -28,7 +28,8 @@ def _earlier_summary(out: Path) -> pd.DataFrame:
 class Results:
     """What a run wrote. It keeps its own copy of the tables and the report, which a later run leaves as they are.
 
-    `verdict` is the result in one sentence, and `summary` is the table of summary.csv, best model first.
+    `verdict` is the result in one sentence, and `summary` is the table of summary.csv, best model first. If a
+    later run left no model with a result, these are the last results that there were, and `is_outdated` is true.
     """
 
     def __init__(self, out: Path | str) -> None:
@@ -36,7 +37,10 @@ class Results:
         self.out = self._store.root
         if not (self.out / "result.json").exists():
             raise InputError(f"{self.out} has no result.json. Name the output folder of a `run` or an `audit`.")
-        self.verdict: str = read_json(self.out / "result.json", dict)["verdict"]
+        top3 = self.out / "top3.md"
+        self.is_outdated = top3.exists() and markdown.is_marked_outdated(top3.read_text("utf-8", "replace"))
+        self._notice = f"{notes.OUTDATED} " if self.is_outdated else ""
+        self.verdict: str = self._notice + read_json(self.out / "result.json", dict)["verdict"]
         # An earlier release's result lacks figures that today's has, so its own summary.csv is shown.
         is_earlier = json.loads((self.out / "result.json").read_bytes()).get("format_version") != FORMAT_VERSION
         self._result = None if is_earlier else read_json(self.out / "result.json", Result)
@@ -70,7 +74,7 @@ class Results:
         return transcript_of(metadata, io.BytesIO(self._files["questions"]), self._store.cache, str(row_id))
 
     def __repr__(self) -> str:
-        return terminal.short_report(self._result) if self._result else self.verdict
+        return self._notice + terminal.short_report(self._result) if self._result else self.verdict
 
     def _repr_html_(self) -> str | None:
         """Return the report in a frame, which keeps its styles and the notebook's apart, and lets no script run."""

@@ -76,3 +76,7 @@ def top3_markdown(result: Result, curve: str | None = None) -> str:
 def marked_outdated(text: str) -> str:
     banner = f"> **{notes.OUTDATED}**\n\n"
     return banner + text.removeprefix(banner)
+
+
+def is_marked_outdated(text: str) -> bool:
+    return marked_outdated(text) == text

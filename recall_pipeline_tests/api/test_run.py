@@ -94,3 +94,16 @@ def test_an_earlier_release_s_folder_loads(tmp_path, version):
     results = load(shutil.copytree(DATA / f"format-{version}" / "stored", tmp_path / "out"))
     assert results.summary["model"].tolist() == ["m"]
     assert results.verdict in repr(results)
+
+
+def test_results_that_outlast_a_failed_run_say_that_they_are_outdated(tmp_path):
+    def ranked(predict):
+        return run(rows=ROWS, models=[{"id": "m", "call": predict, "cutoff": "2017-12-31"}], out=tmp_path, **NO_RECALL)
+
+    assert not ranked(lambda prompt, as_of: len(prompt) % 3 - 1).is_outdated
+    with pytest.raises(ModelError):
+        ranked(lambda prompt, as_of: prompt[9999])
+    kept = load(tmp_path)
+    assert kept.is_outdated
+    assert kept.verdict.startswith("This report is outdated")
+    assert repr(kept).startswith("This report is outdated")
