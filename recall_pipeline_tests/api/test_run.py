@@ -101,7 +101,7 @@ def test_results_that_outlast_a_failed_run_say_that_they_are_outdated(tmp_path):
         return run(rows=ROWS, models=[{"id": "m", "call": predict, "cutoff": "2017-12-31"}], out=tmp_path, **NO_RECALL)
 
     assert not ranked(lambda prompt, as_of: len(prompt) % 3 - 1).is_outdated
-    with pytest.raises(ModelError):
+    with pytest.raises(ModelError, match=r"IndexError at line \d+ of the cell or file"):
         ranked(lambda prompt, as_of: prompt[9999])
     kept = load(tmp_path)
     assert kept.is_outdated

@@ -131,6 +131,8 @@ class ModuleSet:
 def describe_exception(error: BaseException, code: PythonCode, earlier_keys: Iterable[str] = ()) -> str:
     """Return an exception's type, its last line in the user's files, and its message without any key."""
     files = {str(path): path.relative_to(code.root or "").as_posix() for path in code.files.values()}
+    if inspect.isfunction(code.function):
+        files[code.function.__code__.co_filename] = "the cell or file that defines it"
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         places.append((error.filename, error.lineno))
