@@ -69,8 +69,20 @@ def _expected_size(own: pd.Series, asked: pd.Series) -> float:
     return max([asked.iloc[-1], *own[own.index >= asked.index[-1]]])
 
 
+def _why_frozen(resolved: pd.DataFrame) -> str | None:
+    """Return a reason if at most half as many prices moved in the last book as usually do."""
+    if resolved.empty:
+        return None
+    moved = (resolved["return"] != 0).groupby(resolved["entry_time"]).agg(["sum", "size", "mean"])
+    last, usual = moved.iloc[-1], moved["mean"].median()
+    if last["size"] < SUBJECTS_FOR_A_CROSS_SECTION or last["mean"] > usual / 2:
+        return None
+    repeated = f"{last['size'] - last['sum']:,.0f} of the {last['size']:,.0f} latest prices"
+    return f"{repeated} repeat the ones before, so the feed may be frozen."
+
+
 def _why_partial(study: StudyRows, today: pd.DataFrame, asked: pd.DataFrame | None) -> str | None:
-    """Return why today's rows are not whole: they are too few, or the last outcomes are lacking or all zero."""
+    """Return why today's rows are not whole: they are too few, or the last outcomes are lacking or mostly zero."""
     entry = today["entry_time"].min()
     entries = study.table["entry_time"]
     earlier = study.table[entries.isin(np.sort(entries[entries < entry].unique())[-2 * _RECENT_BOOKS :])]
@@ -83,9 +95,8 @@ def _why_partial(study: StudyRows, today: pd.DataFrame, asked: pd.DataFrame | No
     is_resolved = earlier["target_direction"].notna()
     last_entry = earlier.loc[is_resolved, "entry_time"].max()
     is_last = earlier["entry_time"] == last_entry
-    last_returns = earlier.loc[is_last & is_resolved, "return"]
-    if len(last_returns) >= SUBJECTS_FOR_A_CROSS_SECTION and (last_returns == 0).all():
-        return f"All {len(last_returns):,} of the latest prices repeat the ones before, so the feed may be frozen."
+    if frozen := _why_frozen(earlier[is_resolved]):
+        return frozen
     last = set(_subjects(earlier[is_last]))
     left_before = set(_subjects(earlier[~is_resolved & (earlier["entry_time"] < last_entry)]))
     waiting = last - set(_subjects(earlier[is_last & is_resolved])) - set(_subjects(today)) - left_before

@@ -243,10 +243,23 @@ def test_a_file_of_answers_must_cover_most_of_its_own_subjects(market, usual, co
     assert market.forecasts()["weight"].count() == weights
 
 
-def test_a_frozen_feed_gives_no_weights(market, capsys):
+def write_with_repeated_prices(market, days, moving):
     rows = pd.DataFrame(market.rows_with(5, 1))
-    rows.loc[rows["date"] == str(day(4)), ["return", "target_direction"]] = 0
+    repeats = rows["date"].isin([str(day(number)) for number in days]) & (rows.index % SUBJECTS >= moving)
+    rows.loc[repeats, ["return", "target_direction"]] = 0
     market.write(json.loads(rows.to_json(orient="records")))
+
+
+@pytest.mark.parametrize(("days", "moving"), [([4], SUBJECTS - 2), (range(5), 4)], ids=["two", "thinly traded"])
+def test_some_prices_may_repeat(market, days, moving):
+    write_with_repeated_prices(market, days, moving)
+    market.forecast(5)
+    assert market.forecasts()["weight"].count() == SUBJECTS
+
+
+@pytest.mark.parametrize("moving", [0, 1, 4])
+def test_a_frozen_feed_gives_no_weights(market, capsys, moving):
+    write_with_repeated_prices(market, [4], moving)
     market.forecast(5, "--json", code=2)
     assert "may be frozen" in json.loads(capsys.readouterr().out)["problems"][0]
     assert market.forecasts()["weight"].count() == 0
