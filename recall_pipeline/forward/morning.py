@@ -146,7 +146,7 @@ def feed_problem(feed: Feed, any_model_failed: bool) -> tuple[str | None, int]:
     if feed.is_past:
         passed = f"The last deadline, for the rows of {feed.date}, passed at {spelled(feed.deadline)}"
         if any_model_failed:
-            return f"{passed}, so it is too late to trade.", 1
+            return f"{passed}, so it is too late to trade. If there should be later rows, check your prices.", 1
         return f"{passed}, so the rows are stale. Write today's, and forecast again.", 2
     if feed.partial:
         remedy = "If any subjects have left for good, the smaller universe gets weights from the next morning on."
