@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from recall_pipeline.tables import names
 from recall_pipeline.tables.numbering import group_numbers
 
 LOPSIDED_SHARE = 0.7
@@ -38,6 +39,17 @@ def advise_on_rows(rows: pd.DataFrame) -> list[str]:
     if undated := int(rows["date"].isna().sum()):
         advice.append(f"{undated} rows have no date, so the intervals treat them as independent.")
     return advice
+
+
+def on_an_unused_subject(rows: pd.DataFrame, unused_columns: list[str]) -> list[str]:
+    """Point out a column such as `ticker`. It isn't taken unasked, since a subject adds paid questions of recall."""
+    column = names.first_of(unused_columns, names.SUBJECTS)
+    if column is None or (rows["subject"] != "").any():
+        return []
+    return [
+        f"No subject: the column {column!r} is not used, so no model can be asked what it recalls. If it names the "
+        f'subject, add subject = "{column}" under [columns].'
+    ]
 
 
 def on_survivors(subjects: pd.Series | np.ndarray, dates: np.ndarray) -> list[str]:

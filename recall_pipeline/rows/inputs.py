@@ -12,6 +12,7 @@ from recall_pipeline.errors import InputError
 from recall_pipeline.rows.advice import (
     advise_on_rows,
     on_absurd_returns,
+    on_an_unused_subject,
     on_copied_returns,
     on_open_rows,
     on_repeated_lines,
@@ -107,6 +108,8 @@ def _combine(study: Study, row_file: RowFile | None, files: dict[Path, AnswerFil
     exposures = exposures_of(_placed_columns(row_file, files, positions), len(rows), study.settings)
     advice = on_open_rows(rows) + on_absurd_returns(rows) + on_copied_returns(rows)
     advice += on_survivors(rows["subject_id"].where(rows["subject_id"] != "", rows["subject"]), rows["date"].to_numpy())
+    if row_file:
+        advice += on_an_unused_subject(row_file.rows, row_file.others.carried.column_names)
     for path in files:
         advice += on_repeated_lines(path.name, lines[path], positions[path], rows)
     for model_id in live_only:

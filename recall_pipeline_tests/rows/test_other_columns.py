@@ -164,3 +164,11 @@ def test_keys_that_only_the_last_rows_have_keep_a_jsonl_file_on_the_quick_path(t
     table = records.read_regular_jsonl(tmp_path / "rows.jsonl")
     assert table.column("deadline").to_pylist() == [None] * earlier_rows + ["2099-01-01T09:30+09:00"]
     assert table.column("size").to_pylist() == [None] * earlier_rows + [2.5]
+
+
+@pytest.mark.parametrize(("columns", "is_noted"), [({}, True), ({"subject": "Ticker"}, False)])
+def test_a_ticker_that_is_not_the_subject_is_pointed_out(tmp_path, columns, is_noted):
+    rows = [{"date": row["date"], "prompt": row["prompt"], "return": 0.01, "Ticker": "X"} for row in made_up_rows(9)]
+    study = write_study(tmp_path, rows, models=[{"id": TINY}], columns=columns)
+    advice = read_inputs(load_study(study, Store.at(tmp_path / "out"))).advice
+    assert any('subject = "Ticker"' in line for line in advice) == is_noted
