@@ -134,7 +134,7 @@ def _leaderboard_cells(model: ModelResult, board: Leaderboard, result: Result) -
 def advice_on(model: ModelResult) -> str:
     if model.recommended:
         return "recommended"
-    if model.is_refused:
+    if model.failures:
         return f"fails {', '.join(model.failures)}"
     return "fails no check" if model.has_edge else ""
 
@@ -145,7 +145,10 @@ def leaderboard(result: Result, models: list[ModelResult] | None = None) -> list
     if not board:
         return []
     lines = [_leaderboard_cells(model, board, result) for model in models or result.ranked]
-    return table_of("Leaderboard, on clean rows", lines, window(result))
+    note = window(result)
+    if any(model.assessment and (model.assessment.coverage or 0) < 1 for model in result.ranked):
+        note += " Accuracy counts a row with no position as wrong."
+    return table_of("Leaderboard, on clean rows", lines, note)
 
 
 def ranked_rows(result: Result) -> list[TextTable]:
