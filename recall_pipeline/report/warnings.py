@@ -6,7 +6,7 @@ WARNINGS = {
     "untested": "the tests of memory could not run, or could not decide.",
     "implausible": "its IC is higher than any honest forecaster of returns reaches, so it is not recommended.",
     "not-better-than-baseline": "no edge is shown on the measure that it is ranked by.",
-    "unprofitable": "its portfolio loses money on clean rows, after the study's costs.",
+    "unprofitable": "its portfolio loses money on clean rows, after costs and at any tradable prices.",
     "leaky-rows": "the prompts seem to know their own outcomes, so no result on these rows can be trusted.",
     "untradable": "from the first price that could be traded, its edge or its profit after costs could be chance.",
     "needs-live-test": "its Sharpe ratio is too high to believe until its live record shows an edge.",

@@ -153,7 +153,8 @@ def _live_test(model: ModelResult, result: Result) -> Finding | None:
     if analysis.tradable and not analysis.tradable.covers_most_rows and stated:
         # On a minority of the rows, chance alone often lifts an honest ratio over the limit.
         costs = min(costs, stated, key=lambda each: each.gross_sharpe.value)
-    sharpe = f"Its Sharpe ratio before costs is {middle(costs.gross_sharpe)}"
+    where = " and at tradable prices" if analysis.rests_on_tradable and costs is analysis.advised_costs else ""
+    sharpe = f"Its Sharpe ratio before costs{where} is {middle(costs.gross_sharpe)}"
     if costs.gross_sharpe.value <= HIGHEST_BELIEVABLE_SHARPE:
         return passed(f"{sharpe}. Only one above {HIGHEST_BELIEVABLE_SHARPE} needs a live test.")
     if model.live and model.live.ic and model.live.ic.lo > 0:
@@ -290,7 +291,7 @@ def base_rate(model: ModelResult, result: Result) -> Finding | None:
         return None
     sentence = f"Its probabilities have {brier_scores(found)}."
     if not scores_worse(found, result):
-        return passed(sentence)
+        return passed(f"{sentence} That gap could be chance." if found.excess.value > 0 else sentence)
     return failed(
         "has probabilities that score worse than the base rate",
         f"{sentence} They are in a useful order, so recalibrate them.",
@@ -311,7 +312,7 @@ def _steadiness(model: ModelResult, result: Result) -> Finding | None:
     )
     if profit.has_faded:
         return failed("has a profit that has faded", f"{sentence} That fall is more than chance.")
-    return passed(sentence)
+    return passed(f"{sentence} Its profit has not clearly faded.")
 
 
 def _current(model: ModelResult, result: Result) -> Finding | None:
