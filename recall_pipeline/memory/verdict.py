@@ -155,14 +155,15 @@ def _what_is_lacking(model: Backtest, cutoff: EffectiveCutoff, inflated: Inflati
     if _never_falls(model, cutoff):
         return "its edge never falls, but is as large as a leak's; check its cutoff, and ask what it recalls"
     if not np.any(model.panel.subjects[model.panel.timeline.dated]):
-        needed = "add a subject and a date to the rows, so that it can be asked what it recalls"
+        needed = "give the rows the columns subject and date, so that it can be asked what it recalls"
     elif not cutoff.recall_exposed:
         needed = "add a recall arm: ask it for outcomes by subject and date alone"
     else:
         needed = (
-            f"it answered {cutoff.recall_exposed.answered} questions of recall; add rows on both sides of its cutoff"
+            f"it answered {cutoff.recall_exposed.answered} questions of recall, and an abstention proves nothing, so "
+            "add rows on both sides of its cutoff"
         )
     if inflated:
         ic = inflated.ic
-        return f"its IC before its cutoff is {ic.exposed:.3f}, and memory may add up to {ic.excess.hi:.3f}; {needed}"
+        return f"its IC before its cutoff is {ic.exposed:.3f}, and an inflation of {ic.excess.hi:.3f} is possible; {needed}"
     return f"no test had enough to go on; {needed}"

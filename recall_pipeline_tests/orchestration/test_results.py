@@ -43,7 +43,7 @@ def test_the_cheat_tops_the_backtest_and_is_caught(tmp_path, server):
     assert caught.memory.inflation.ic.excess.lo > 0 < caught.memory.inflation.sharpe.excess.lo
     assert caught.discounted.ic.value < caught.all_rows.ic.value
     assert re.search(
-        r"- Use honest\..*\n- cheat remembers outcomes.* Sharpe \S+ in the backtest, \S+ on clean rows",
+        r"- Use honest\..*\n- cheat remembers outcomes.* Sharpe \S+ in the whole backtest, \S+ on clean rows",
         (tmp_path / "out" / "top3.md").read_text(),
     )
 

@@ -20,14 +20,15 @@ def memory_found(result: Result) -> str:
 
 
 def _by_how_much(model: ModelResult) -> str:
-    """Such as "Sharpe 8.4 in the backtest, 0.5 on clean rows."."""
+    """Such as "Sharpe 8.4 in the whole backtest, 0.5 on clean rows."."""
     if not model.all_rows:
         return ""
     name, key, decimals = ("Sharpe", "sharpe", 2) if model.all_rows.sharpe else ("IC", "ic", 3)
     holds = model.memory and model.memory.mask and model.memory.mask.status == "holds"
+    # The live record has the backtest alone, which is another figure.
+    whole = "in the backtest and live together" if model.live and model.live.rows else "in the whole backtest"
     beside = {
-        # The live record has the backtest alone, which is another figure.
-        "in the backtest and live together" if model.live and model.live.rows else "in the backtest": model.all_rows,
+        whole: model.all_rows,
         "on clean rows": model.clean,
         "masked": model.masked if holds else None,
     }
