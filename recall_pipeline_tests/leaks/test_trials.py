@@ -1,7 +1,10 @@
 import datetime as dt
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from signal import SIGKILL
 
 import numpy as np
 import pandas as pd
@@ -75,6 +78,29 @@ def test_two_runs_at_once_lose_no_trial(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda each: record_trial(store, each), trials))
     assert set(read_trials(store)) == set(trials)
+
+
+KILLED_WHILE_WRITING = """
+import dataclasses, os, pathlib, signal, sys
+from recall_pipeline.leaks.trial_record import read_trials, record_trial
+from recall_pipeline.store import Store
+
+def write_half(path, data):
+    with open(path, "wb", buffering=0) as file:
+        file.write(data[: len(data) // 2])
+    os.kill(os.getpid(), signal.SIGKILL)
+
+store, pathlib.Path.write_bytes = Store.at(sys.argv[1]), write_half
+record_trial(store, dataclasses.replace(read_trials(store)[0], wording="lost"))
+"""
+
+
+def test_a_kill_in_mid_write_leaves_the_record_whole_and_unlocked(tmp_path):
+    store, first, second = Store.at(tmp_path), trial(), trial(OTHER)
+    record_trial(store, first)
+    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, tmp_path]).returncode == -SIGKILL
+    record_trial(store, second)
+    assert set(read_trials(store)) == {first, second}
 
 
 @pytest.mark.slow
