@@ -5,6 +5,7 @@ import shutil
 import socket
 from dataclasses import replace
 
+import dagster as dg
 import pandas as pd
 import pytest
 
@@ -94,3 +95,13 @@ def test_a_later_format_is_refused_and_left_alone(stored, capsys):
     assert main(["run", str(stored.parent / "study.toml"), "--out", str(stored)]) == 2
     assert "Upgrade recall-pipeline" in capsys.readouterr().err
     assert (stored / "result.json").read_text() == later
+
+
+def test_the_event_log_that_a_released_dagster_yaml_names_still_opens(tmp_path):
+    (tmp_path / "dagster.yaml").write_text(
+        "event_log_storage:\n  module: recall_pipeline.orchestration.event_log\n  class: KeptOpen\n"
+        f"  config:\n    base_dir: {tmp_path / 'runs'}\n"
+    )
+    with dg.DagsterInstance.from_config(str(tmp_path)) as instance:
+        instance.report_runless_asset_event(dg.AssetMaterialization("top3"))
+        assert instance.all_asset_keys() == [dg.AssetKey("top3")]
