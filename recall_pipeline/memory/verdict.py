@@ -165,5 +165,6 @@ def _what_is_lacking(model: Backtest, cutoff: EffectiveCutoff, inflated: Inflati
         )
     if inflated:
         ic = inflated.ic
-        return f"its IC before its cutoff is {ic.exposed:.3f}, and an inflation of {ic.excess.hi:.3f} is possible; {needed}"
+        possible = f"an inflation of {ic.excess.hi:.3f} is possible"
+        return f"its IC before its cutoff is {ic.exposed:.3f}, and {possible}; {needed}"
     return f"no test had enough to go on; {needed}"
