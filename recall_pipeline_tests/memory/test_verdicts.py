@@ -185,7 +185,7 @@ def test_each_grade_of_link_has_its_verdict(link, verdict):
 def test_a_model_with_no_edge_is_not_cleared_by_a_bound_far_above_its_ic():
     world = World(Design(dates=120, named=False), 0)
     found = memory_of(world, world.model("m", 60, world.honest(0)))
-    assert (found.verdict, "memory may add" in found.reason) == ("untested", True)
+    assert (found.verdict, "an inflation of" in found.reason) == ("untested", True)
 
 
 def test_a_suspect_s_edge_falls_and_its_memory_has_no_date():
