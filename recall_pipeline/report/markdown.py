@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from recall_pipeline.report import notes, outdated
-from recall_pipeline.report.tables import check_tables, live_tables, tables
+from recall_pipeline.report.tables import check_tables, live_tables, memory_tables, ranking_tables, tables
 from recall_pipeline.results.types import Result
 from recall_pipeline.text import printable
 
@@ -44,10 +44,10 @@ def _live_record(result: Result) -> list[str]:
 
 def _leaderboard(result: Result) -> list[str]:
     """Return the leaders and where the others stand. With no ranking, the order on masked rows stands in for it."""
-    others = tables.others(result, result.leaders)
+    others = ranking_tables.others(result, result.leaders)
     if not result.leaderboard:
-        return _sections([*others, *tables.provisional(result)])
-    parts = _sections(tables.leaderboard(result, result.leaders))
+        return _sections([*others, *ranking_tables.provisional(result)])
+    parts = _sections(ranking_tables.leaderboard(result, result.leaders))
     return [*parts, "The other models stand as follows.", table(others[0].lines)] if others else parts
 
 
@@ -67,7 +67,7 @@ def top3_markdown(result: Result, curve: str | None = None) -> str:
     parts += _sections(check_tables.first_checks(result))
     parts += _leaderboard(result)
     parts += _live_record(result)
-    parts += _sections(tables.short_memory(result))
+    parts += _sections(memory_tables.short_memory(result))
     if curve:
         parts.append(f"![Each model's backtest, with its cutoff marked]({curve})")
     return "\n\n".join([*parts, "report.html has the evidence, the other figures and the method."]) + "\n"

@@ -13,7 +13,8 @@ from recall_pipeline.report.formatting import (
     plain_range,
     word,
 )
-from recall_pipeline.report.tables.tables import has_enough_clean_rows, has_enough_recall, inflation_facts
+from recall_pipeline.report.tables.memory_tables import has_enough_recall, inflation_facts
+from recall_pipeline.report.tables.tables import has_enough_clean_rows
 from recall_pipeline.report.warnings import WARNINGS
 from recall_pipeline.results.types import Assessment, ModelResult, Result
 from recall_pipeline.study.models import LIVE_ONLY

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from recall_pipeline.report.advice.recommendation import next_steps
 from recall_pipeline.report.formatting import listed
-from recall_pipeline.report.tables import tables
+from recall_pipeline.report.tables import ranking_tables, tables
 from recall_pipeline.results.types import LastRanking, LastVerdict, ModelResult, Result
 
 _ADVICE = {
@@ -25,7 +25,7 @@ def _last_ranking(earlier: Result, unfinished: set[str]) -> LastRanking | None:
         return earlier.last_ranking
     ranked = [model.model for model in earlier.ranked]
     if unfinished.intersection(ranked):
-        full, narrow = tables.leaderboard(earlier)[0], tables.narrow_leaderboard(earlier)[0]
+        full, narrow = ranking_tables.leaderboard(earlier)[0], ranking_tables.narrow_leaderboard(earlier)[0]
         return LastRanking(earlier.verdict, ranked, full.lines, narrow.lines)
     return None
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from recall_pipeline.report import outdated
 from recall_pipeline.report.formatting import count, listed
-from recall_pipeline.report.tables import tables
+from recall_pipeline.report.tables import ranking_tables
 from recall_pipeline.results.types import Result
 from recall_pipeline.stamps import Check
 
@@ -91,7 +91,7 @@ def entries(result: Result) -> dict[str, Any]:
         shown = last_known(result) | {"verdict": result.verdict}
     else:
         shown = last_known(result)
-    for table in tables.narrow_leaderboard(result):
+    for table in ranking_tables.narrow_leaderboard(result):
         shown["leaderboard"] = _as_metadata(table.lines)
     shown["what to do"] = " ".join(outdated.steps(result)) or "nothing"
     if result.unfinished:

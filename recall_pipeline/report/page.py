@@ -5,7 +5,14 @@ import re
 from recall_pipeline.report import about, formatting, notes, outdated
 from recall_pipeline.report.advice import analysis_notes
 from recall_pipeline.report.charts import charts
-from recall_pipeline.report.tables import analysis_tables, check_tables, live_tables, tables
+from recall_pipeline.report.tables import (
+    analysis_tables,
+    check_tables,
+    live_tables,
+    memory_tables,
+    ranking_tables,
+    tables,
+)
 from recall_pipeline.report.tables.questions import own_charts, questions
 from recall_pipeline.report.templates import render
 from recall_pipeline.results.exhibits import Exhibits
@@ -41,6 +48,8 @@ def render_page(result: Result, exhibits: Exhibits) -> str:
         "live_tables": live_tables,
         "notes": notes,
         "outdated": outdated,
+        "memory_tables": memory_tables,
+        "ranking_tables": ranking_tables,
         "tables": tables,
         "unbreakable_parts": _BREAKS.split,
         "word": formatting.word,

@@ -6,7 +6,7 @@ from tabulate import tabulate
 
 from recall_pipeline.report import outdated
 from recall_pipeline.report.advice.memory_advice import who_remembers
-from recall_pipeline.report.tables import check_tables, live_tables, tables
+from recall_pipeline.report.tables import check_tables, live_tables, ranking_tables, tables
 from recall_pipeline.results.types import Result
 from recall_pipeline.text import printable
 
@@ -31,7 +31,7 @@ def short_report(result: Result) -> str:
     """Return the advice, its checks, the leaderboard, any live record, and who remembers."""
     parts = [printable(result.verdict), _lines([f"- {step}" for step in outdated.steps(result)])]
     parts += map(_checks, check_tables.first_checks(result))
-    for found in tables.leaderboard(result) or tables.provisional(result):
+    for found in ranking_tables.leaderboard(result) or ranking_tables.provisional(result):
         parts += [f"{found.title}:\n{table(found.lines)}", found.note]
     unranked = [model for model in result.models if not model.rank]
     parts.append(_lines([f"{model.model} ({model.status}): {model.reason}" for model in unranked]))
